@@ -1,1 +1,4 @@
-"""All that the front and the runtime share. Nothing here loads TensorFlow."""
+"""The declarations that the front (the user's process) and the runtime (its worker) share.
+
+These are columns, options, progress updates and model metadata. Nothing here loads TensorFlow.
+"""

@@ -1,4 +1,9 @@
-"""A cluster's shape and roles, as its launchers and its members both know them."""
+"""Describes a training cluster, both to the launchers that start it and to its processes.
+
+A cluster's *shape* is its number of workers, parameter servers and evaluators. A *member* is one of
+its processes. The *chief* is the member that coordinates the others and saves the model. The job's
+*place* is a folder or bucket that all members can read.
+"""
 
 import argparse
 import json
@@ -14,26 +19,30 @@ PEER_LOST = 75
 RESHAPE = 76
 STORE_LOST = 77
 
-PLACE_VARIABLE = "SQLREC_JOB_PLACE"  # Where all hosts can read a job's checkpoints
-SCALE_FILE = "scale.json"  # There: the counts that `sqlrec scale` has asked for
-SERVERS_FILE = "servers.json"  # There: how many servers the tables call for, under train.max_ps
+PLACE_VARIABLE = "SQLREC_JOB_PLACE"  # The environment variable that names the job's place
+SCALE_FILE = "scale.json"  # In the job's place: the counts that `sqlrec scale` has asked for
+# In the job's place: how many servers the embedding tables need, up to train.max_ps
+SERVERS_FILE = "servers.json"
 STATUS_FILE = "cluster.json"  # In the job's folder: the shape that is running
-SERVER_MIB = 400  # What a server takes before it holds any table
+SERVER_MIB = 400  # The memory that a parameter server takes before it holds any table
 _ROLES = ("chief", "worker", "ps", "evaluator")
 
 
 class ReshapeRequest(Exception):
-    """A checkpoint holds all that has been learned, for a cluster of another shape."""
+    """Raised to restart the cluster in another shape, once a checkpoint holds all that was learned."""
 
 
 @dataclass(frozen=True)
 class Shape:
+    """How many processes of each role a training has. The default is one process and no cluster."""
+
     workers: int = 1
     servers: int = 0
     evaluators: int = 0
 
     @classmethod
     def of(cls, options: ClusterOptions) -> "Shape":
+        """The shape that the options ask for. train.max_ps alone starts with one server."""
         servers = options.num_ps or int(options.max_ps is not None)
         return cls(options.num_workers or 1, servers, options.num_evaluator)
 
@@ -49,6 +58,7 @@ class Shape:
 
     @property
     def chief(self) -> tuple[str, int]:
+        """The role and the index of the chief."""
         return "chief" if self.servers else "worker", 0
 
     def __str__(self) -> str:
@@ -56,16 +66,19 @@ class Shape:
         return " and ".join(count_of(count, role) for role, count in counts.items() if count)
 
     def as_scaled(self, read: Callable[[str], bytes | None]) -> "Shape":
-        """The shape after any `sqlrec scale`. `read` gets a file from the job's place."""
+        """This shape, changed by any `sqlrec scale`. `read` reads a file from the job's place."""
         return Shape(**(asdict(self) | json.loads(read(SCALE_FILE) or b"{}")))
 
     def as_asked(self, read: Callable[[str], bytes | None]) -> "Shape":
-        """The scaled shape, with any further servers that the tables call for."""
+        """Like `as_scaled`, with any further servers that the embedding tables need."""
         shape = self.as_scaled(read)
-        servers = shape.servers and max(shape.servers, int(read(SERVERS_FILE) or 0))
-        return replace(shape, servers=servers)
+        if not shape.servers:
+            return shape
+        needed_servers = int(read(SERVERS_FILE) or 0)
+        return replace(shape, servers=max(shape.servers, needed_servers))
 
     def tf_config(self, address_of: Callable[[str, int], str], role: str, index: int) -> str:
+        """The value of TF_CONFIG for one member. `address_of` maps a role and index to host:port."""
         hosts = {
             name: [address_of(name, i) for i in range(count)] for name, count in self.counts.items()
         }
@@ -75,16 +88,20 @@ class Shape:
 
 @dataclass(frozen=True)
 class Member:
-    """This process, and the addresses of all."""
+    """One process of a cluster: its role, its index within the role, and everyone's addresses."""
 
-    hosts: dict[str, list[str]]
+    hosts: dict[str, list[str]]  # The host:port addresses of each role
     role: str
     index: int
-    has_launcher: bool = False  # One of ours, which can start the cluster in another shape
+    # Whether sqlrec started the cluster, and so can restart it in another shape
+    has_launcher: bool = False
 
     @classmethod
     def find(cls, arguments: Sequence[str]) -> "Member | None":
-        """The member that a program's flags name, or else TF_CONFIG. None outside a cluster."""
+        """Identifies this process by its command-line flags, or else by TF_CONFIG.
+
+        Returns None if the process is not part of a cluster.
+        """
         parser = argparse.ArgumentParser("program.py", allow_abbrev=False)
         for role in _ROLES:
             parser.add_argument(f"--{role}_hosts", metavar="HOST:PORT,…", default="")
@@ -97,9 +114,9 @@ class Member:
             }
             return cls._checked(hosts, flags.job_name, flags.task_index)
         try:
-            config = json.loads(
-                os.environ.get("TF_CONFIG", "").replace('"master"', '"chief"') or "{}"
-            )
+            # Older launchers call the chief "master".
+            config_text = os.environ.get("TF_CONFIG", "").replace('"master"', '"chief"')
+            config = json.loads(config_text or "{}")
             if not config.get("cluster"):
                 return None
             member = cls._checked(
@@ -116,9 +133,8 @@ class Member:
     def _checked(cls, hosts: dict[str, list[str]], role: str, index: int) -> "Member":
         hosts = {name: list(addresses) for name, addresses in hosts.items() if addresses}
         for name, addresses in hosts.items():
-            if name not in _ROLES or not all(
-                each.rpartition(":")[2].isdecimal() for each in addresses
-            ):
+            have_ports = (address.rpartition(":")[2].isdecimal() for address in addresses)
+            if name not in _ROLES or not all(have_ports):
                 raise Error(f"A cluster has {', '.join(_ROLES)}, each as host:port. Check {name}.")
         if "worker" not in hosts and ("ps" in hosts or "chief" not in hosts):
             raise Error("The cluster has no worker. Give --worker_hosts.")
@@ -129,11 +145,14 @@ class Member:
     @property
     def shape(self) -> Shape:
         chief, workers, servers, evaluators = (len(self.hosts.get(role, ())) for role in _ROLES)
-        return Shape(workers + chief * (not servers), servers, evaluators)
+        if not servers:  # Then the chief trains as a worker.
+            workers += chief
+        return Shape(workers, servers, evaluators)
 
     @property
     def is_chief(self) -> bool:
-        return (self.role, self.index) == ("chief" if "chief" in self.hosts else "worker", 0)
+        chief_role = "chief" if "chief" in self.hosts else "worker"
+        return self.role == chief_role and self.index == 0
 
     @property
     def is_forked_here(self) -> bool:
@@ -146,13 +165,17 @@ class Member:
 
 
 def idle_gpus(options: ClusterOptions) -> list[str]:
-    """Warnings of GPUs that are asked for, and that nothing would use."""
-    warnings = [
-        f"train.{role}_gpu asks for {count} GPUs in a pod, and a process uses only one. "
-        f"Set it to 100{', and raise train.num_workers' * (role == 'worker')}."
-        for role in ("worker", "evaluator")
-        if (count := (getattr(options, f"{role}_gpu") or 0) // 100) > 1
-    ]
+    """Returns a warning for each option that asks for GPUs which nothing would use."""
+    warnings = []
+    for role in ("worker", "evaluator"):
+        hundredths = getattr(options, f"{role}_gpu") or 0
+        count = hundredths // 100
+        if count > 1:
+            more_workers = ", and raise train.num_workers" if role == "worker" else ""
+            warnings.append(
+                f"train.{role}_gpu asks for {count} GPUs in a pod, and a process uses only one. "
+                f"Set it to 100{more_workers}."
+            )
     if options.ps_gpu:
         warnings.append("Servers keep the tables in main memory. Leave train.ps_gpu out.")
     return warnings

@@ -1,6 +1,9 @@
-"""Features and labels, as generated programs spell them and stored models keep them.
+"""Descriptions of features and labels, as generated programs write them and stored models keep them.
 
-A category turns a column into ids. A feature hands a category or a column to the model.
+A *category* (Category, Hashed, Bins, Crossed, …) says how a column becomes ids. A *feature*
+(Embedding, Indicator, Code or Number) says in which form the model receives a category or a numeric
+column. A feature's *group* is the name after FOR in its COLUMN clause. A category is *pooled* if
+one row may have several ids. The code that applies these descriptions is in `features/`.
 """
 
 from collections.abc import Iterable
@@ -22,14 +25,16 @@ Initializer = Literal[
 ]  # fmt: skip
 Task = Literal["binary", "multiclass", "regression", "retrieval", "several", "clusters", "outliers"]
 LabelValue = bool | int | float | str
+# How a binary label's positive class was decided: by its values, by an option, or by a guess
 PositiveBy = Literal["values", "option", "guess"]
 
 DEFAULT_GROUP = "feature_columns"
 LINEAR_GROUP = "linear_feature_columns"
 DEEP_GROUP = "dnn_feature_columns"
-ISO_DAY = r"^\s*\d{4}-\d\d-\d\d"
+ISO_DAY = r"^\s*\d{4}-\d\d-\d\d"  # Matches text that starts with a date such as 2026-01-31
 MAP_PAIRS = ":"  # Between an id and its weight, where a map is written as a list or as text
-# A list in brackets that has no more of them inside. See list_patterns.py for lists of any ids.
+# Matches a list in brackets that has no nested brackets. See values/list_patterns.py for lists of
+# arbitrary ids.
 BRACKETED = r"^\s*(?:\[[^\[\]{}]*\]|\{[^\[\]{}:]*\})\s*$"
 
 _CONFIG = ConfigDict(extra="forbid", defer_build=True)
@@ -37,16 +42,19 @@ _Size = Annotated[int, Field(ge=1)]
 
 
 def _tag(name: str) -> Any:
+    """The `type` field, which tells pydantic which class a stored description belongs to."""
     return field(default=name, kw_only=True, repr=False)
 
 
 @dataclass(frozen=True, config=_CONFIG)
 class Ids:
-    """A pooled column holds lists, maps from id to weight, or text split at `delimiter`.
+    """The base of the categories that read a column's values as ids.
 
-    With `pairs`, each item is an id, that mark, and the id's weight. With `quotes`, a quoted item of
-    a list in brackets stays whole. Models of formats 1 and 2 learned from text that was split there.
-    With `words`, the column is free text, and its ids are its words.
+    - `pooled`: the column holds lists, maps from id to weight, or text to split at `delimiter`.
+    - `pairs`: each item is an id, then this separator, then the id's weight.
+    - `quotes`: a quoted item of a list in brackets stays whole. Models of formats 1 and 2 were
+      trained on text that was split inside quotes too.
+    - `words`: the column is free text, and its ids are its words.
     """
 
     column: str
@@ -64,14 +72,14 @@ class Ids:
 
 @dataclass(frozen=True, config=_CONFIG)
 class Category(Ids):
-    """Each id has its own row."""
+    """Ids with a vocabulary: each admitted id has its own row in the model's tables."""
 
     type: Literal["category"] = _tag("category")
 
 
 @dataclass(frozen=True, config=_CONFIG)
 class Hashed(Ids):
-    """Ids share `buckets` rows, by TensorFlow's to_hash_bucket_fast."""
+    """Ids that are hashed into `buckets` shared rows, as by TensorFlow's to_hash_bucket_fast."""
 
     buckets: _Size
     type: Literal["hashed"] = _tag("hashed")
@@ -87,9 +95,10 @@ class Indexed(Ids):
 
 @dataclass(frozen=True, config=_CONFIG)
 class Bins:
-    """A number's bin: by `boundaries`, or one of at most `count` that hold equally many rows.
+    """Turns a number into the id of its bin.
 
-    Each of a vector's `size` numbers has bins of its own.
+    The bins lie between `boundaries`, or else are at most `count` quantiles. Each of a vector's
+    `size` numbers has its own bins.
     """
 
     column: str
@@ -119,7 +128,10 @@ class Calendar:
 
 @dataclass(frozen=True, config=_CONFIG)
 class Moment:
-    """A date's day, or its second of that day, in UTC. Text is read by the strptime `format`."""
+    """Turns a date into an id: its day, or its second within that day, in UTC.
+
+    Text is parsed with the strptime `format`.
+    """
 
     column: str
     part: Literal["day", "second"]
@@ -156,7 +168,10 @@ AnyCategory = Annotated[SimpleCategory | Crossed | Moment, Field(discriminator="
 
 @dataclass(frozen=True, config=_CONFIG)
 class Categorical:
-    """`options` are embedding.* options for this column alone."""
+    """The base of the features that give the model a category's ids.
+
+    `options` are embedding.* options that apply to this column alone.
+    """
 
     category: AnyCategory
     options: dict[str, Any] = field(default_factory=dict, kw_only=True)
@@ -173,10 +188,10 @@ class Categorical:
 
 @dataclass(frozen=True, config=_CONFIG)
 class Embedding(Categorical):
-    """A learned vector for each id.
+    """A learned vector of `dim` numbers for each id. `combiner` merges the vectors of a list.
 
-    With `length`, the model also gets a list's last ids in order. With `share`, the ids and their
-    vectors are those of that other column.
+    With `length`, the model also gets that many of a list's last ids in order. `share` names
+    another column, whose vocabulary and vectors this one uses.
     """
 
     dim: Annotated[int, Field(ge=1, le=MAX_DIM)]
@@ -193,21 +208,21 @@ class Embedding(Categorical):
 
 @dataclass(frozen=True, config=_CONFIG)
 class Indicator(Categorical):
-    """A number for each possible id: how often the row has it, or its weight."""
+    """One-hot or multi-hot encoding: for each possible id, its count or its weight in the row."""
 
     type: Literal["indicator"] = _tag("indicator")
 
 
 @dataclass(frozen=True, config=_CONFIG)
 class Code(Categorical):
-    """The id's number, for trees that split on categories themselves."""
+    """The id's index as one integer, for trees that split on categories themselves."""
 
     type: Literal["code"] = _tag("code")
 
 
 @dataclass(frozen=True, config=_CONFIG)
 class Number:
-    """A number, or `size` of them: a list, or text split at `delimiter`."""
+    """A numeric feature. If `size` is above 1, it is a list, or text to split at `delimiter`."""
 
     column: str
     size: _Size = 1
@@ -221,22 +236,25 @@ Feature = Annotated[Embedding | Indicator | Code | Number, Field(discriminator="
 
 @dataclass(frozen=True, config=_CONFIG)
 class Label:
-    """What to predict. A binary label's classes are [negative, positive].
+    """What a model predicts. A binary label's `classes` are [negative, positive].
 
-    A regression's label may be a vector of `size` numbers. Retrieval needs no column: with one,
-    only its positive rows count. Clusters and outliers have none, and their classes are the answers.
+    A regression's label may be a vector of `size` numbers. Retrieval needs no label column; if it
+    has one, only the positive rows count. Clustering and outlier detection have no column, and
+    their `classes` are the answers that the model can give.
     """
 
     column: str
     task: Task
     classes: list[LabelValue] = field(default_factory=list)
     size: _Size = 1
-    # How the positive class is known. A guess may name a probability, but never orders a list.
+    # How the positive class was decided. A guess is good enough for saying which class a
+    # probability belongs to, but items are never ranked by one.
     positive_by: PositiveBy = field(default="values", compare=False)
-    at_least: float | None = None  # For retrieval from ratings: the least of a liked row
+    at_least: float | None = None  # For retrieval from ratings: the lowest liked rating
 
     @property
     def outputs(self) -> int:
+        """How many numbers the model outputs for each row."""
         return len(self.classes) if self.task in ("multiclass", "clusters") else self.size
 
     @property
@@ -245,11 +263,12 @@ class Label:
 
     @property
     def width(self) -> int:
-        """How many numbers a row's target is. Retrieval's are its item and that item's popularity."""
+        """How many numbers a row's target has. Retrieval has two: the item and its popularity."""
         return 2 if self.task == "retrieval" else self.size
 
     @property
     def parts(self) -> tuple["Label", ...]:
+        """The single labels that this label consists of. See `as_one`."""
         return (self,)
 
     @property
@@ -259,6 +278,8 @@ class Label:
 
 @dataclass(frozen=True, config=_CONFIG)
 class _Labels(Label):
+    """Several labels that one model predicts together. Its task is "several"."""
+
     each: tuple[Label, ...] = ()
 
     @property
@@ -271,11 +292,12 @@ class _Labels(Label):
 
 
 def spelled(value: LabelValue) -> str:
+    """A label's value as a user would write it in a statement."""
     return str(value).lower() if isinstance(value, bool) else repr(value)
 
 
 def as_one(labels: Label | list[Label]) -> Label:
-    """Several labels as one, whose targets have a column for each."""
+    """Combines several labels into one Label, whose targets have a column for each."""
     parts = [labels] if isinstance(labels, Label) else labels
     if len(parts) == 1:
         return parts[0]

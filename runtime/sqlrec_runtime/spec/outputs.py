@@ -1,4 +1,4 @@
-"""What TO PREDICT and TO RECOMMEND give for a model."""
+"""Decides which columns TO PREDICT writes, and by which label TO RECOMMEND ranks items."""
 
 from typing import Literal
 
@@ -19,12 +19,15 @@ def outputs_of(
     asked: Literal["probability", "class"] | None,
     column: str,
 ) -> dict[str, Output]:
-    """For each label, its column's name and what that holds."""
+    """Maps the name of each column that TO PREDICT writes to what that column holds.
+
+    `asked` is predict.output, and `column` is the name in the statement. A model with several
+    labels writes `<column>_<label>` for each.
+    """
     labels = metadata.labels
     if asked and not any(label.task in ("binary", "multiclass") for label in labels):
-        what = (
-            "has no label, and so" if labels[0].is_unsupervised else "predicts a number, which has"
-        )
+        is_unsupervised = labels[0].is_unsupervised
+        what = "has no label, and so" if is_unsupervised else "predicts a number, which has"
         message = f"{metadata.name} {what} no {asked}. Remove predict.output."
         raise OptionError("predict.output", message)
 
@@ -41,7 +44,7 @@ def outputs_of(
 
 
 def ranked_label(label: Label, asked: str | None) -> int:
-    """The index of the label by which items are ranked."""
+    """The index in `label.parts` of the label that ranks items. `asked` is recommend.label."""
     if label.is_unsupervised:
         raise Error(f"This model finds {label.task}, and has no score to rank items by.")
     columns = [part.column for part in label.parts]

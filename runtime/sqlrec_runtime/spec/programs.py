@@ -1,4 +1,7 @@
-"""Which program a TO RUN names, and the arguments of those that are built in."""
+"""Finds the program that TO RUN names, and parses the arguments of the built-in programs.
+
+A *command* is the list of strings after CMD: the program's name, and then its arguments.
+"""
 
 import shutil
 import sys
@@ -11,25 +14,29 @@ from sqlrec_runtime.errors import Error, closest, suggest
 
 MAX_BINS = 1000
 _METHODS = ("bucket", "log_bucket")
-_OF_BINNING = ("columns", "bin_method", "bin_num", "bin_input_table", "reverse_cumsum")
+_BINNING_ARGUMENTS = ("columns", "bin_method", "bin_num", "bin_input_table", "reverse_cumsum")
 
 
 @dataclass(frozen=True)
 class BuiltIn:
+    """The declaration of a built-in program. `outputs` is the number of tables that it writes."""
+
     summary: str
     arguments: tuple[str, ...]  # The first is required.
     outputs: int = 1
 
 
 BUILT_IN = {
-    "binning.py": BuiltIn("Statistics and bins of each column", _OF_BINNING),
-    "two_dim_binning.py": BuiltIn("The same for two columns, and their joint bins", _OF_BINNING, 3),
+    "binning.py": BuiltIn("Statistics and bins of each column", _BINNING_ARGUMENTS),
+    "two_dim_binning.py": BuiltIn(
+        "Statistics and joint bins of two columns", _BINNING_ARGUMENTS, 3
+    ),
     "psi.py": BuiltIn("The drift between two binnings", ("refer_stats_table", "bin_prob_column")),
 }
 
 
 class ArgumentError(Error):
-    """The front turns `index`, a place in the command, into a caret."""
+    """An argument is wrong. `index` is its position in the command, so the message can point at it."""
 
     def __init__(self, message: str, index: int = 0) -> None:
         super().__init__(message)
@@ -38,61 +45,78 @@ class ArgumentError(Error):
 
 @dataclass
 class Arguments:
-    """The arguments of a built-in program. The three lists are equally long."""
+    """The parsed arguments of a built-in program. `methods` and `bin_counts` line up with `columns`."""
 
     columns: list[str] = field(default_factory=list)
     methods: list[str] = field(default_factory=list)
     bin_counts: list[int] = field(default_factory=list)
     reverse: bool = False
-    table: str | None = None  # An earlier binning's result
+    table: str | None = None  # The table with an earlier binning's result
     shares_column: str = "bin_prob"
-    ignored: dict[str, str] = field(default_factory=dict)  # Each with the reason
+    ignored: dict[str, str] = field(default_factory=dict)  # Arguments without effect, and why
 
 
 def is_built_in(program: str) -> bool:
-    """A user's own file of the same name comes first."""
+    """Whether the name means a built-in program. A user's file of the same name takes precedence."""
     return program in BUILT_IN and not Path(program).is_file()
 
 
 def command_line(program: str) -> list[str]:
-    """What starts a user's program. A file is found from the current folder."""
+    """The command line that starts a user's executable, Python file or Python module.
+
+    A relative path is resolved from the current folder.
+    """
     if not program.endswith(".py"):
-        if (found := shutil.which(program)) is not None:
-            return [str(Path(found).absolute())]
-        hint = f" Write ./{program}, and make it executable." * Path(program).is_file()
-        hint = hint or " Give each argument in quotes of its own." * (" " in program)
-        hint = hint or f" Did you mean {program}.py?" * (f"{program}.py" in BUILT_IN)
-        raise Error(f"There is no executable {program}.{hint}")
+        executable = shutil.which(program)
+        if executable is None:
+            raise Error(f"There is no executable {program}.{_executable_hint(program)}")
+        return [str(Path(executable).absolute())]
     if Path(program).is_file():
         return [sys.executable, str(Path(program).absolute())]
-    package = (module := program.removesuffix(".py")).partition(".")[0]
+    module = program.removesuffix(".py")
+    package = module.partition(".")[0]
     if package.isidentifier() and (Path(package).is_dir() or find_spec(package)):
         return [sys.executable, "-m", module]
-    near = closest(program, BUILT_IN, cutoff=0.8)
-    raise Error(f"There is no file or module {program}.{f' Did you mean {near}?' * bool(near)}")
+    likely_name = closest(program, BUILT_IN, cutoff=0.8)
+    hint = f" Did you mean {likely_name}?" if likely_name else ""
+    raise Error(f"There is no file or module {program}.{hint}")
+
+
+def _executable_hint(program: str) -> str:
+    if Path(program).is_file():
+        return f" Write ./{program}, and make it executable."
+    if " " in program:
+        return " Give each argument in quotes of its own."
+    if f"{program}.py" in BUILT_IN:
+        return f" Did you mean {program}.py?"
+    return ""
 
 
 def read_arguments(command: Sequence[str]) -> Arguments:
+    """Parses and checks the command of a built-in program."""
     program = command[0]
-    given = _named(command)
-    text = {name: value for name, (value, _) in given.items()}
-    if not text.get(required := BUILT_IN[program].arguments[0]):
+    parsed = _parse_flags(command)
+    values = {name: value for name, (value, _) in parsed.items()}
+    required = BUILT_IN[program].arguments[0]
+    if not values.get(required):
         raise ArgumentError(f'{program} needs an argument "--{required}=…".')
+    columns = values["columns"].split(",") if "columns" in values else []
     arguments = Arguments(
-        columns=[name.strip() for name in text["columns"].split(",")] if "columns" in text else [],
-        reverse=_is_reversed(*given.get("reverse_cumsum", ("false", 0))),
-        table=text.get("bin_input_table") or text.get("refer_stats_table"),
-        shares_column=text.get("bin_prob_column", "bin_prob"),
+        columns=[name.strip() for name in columns],
+        reverse=_is_reversed(*parsed.get("reverse_cumsum", ("false", 0))),
+        table=values.get("bin_input_table") or values.get("refer_stats_table"),
+        shares_column=values.get("bin_prob_column", "bin_prob"),
     )
     reasons = {"dbname": "tables are found as a query finds them"}
     if arguments.table:
         reasons |= dict.fromkeys(("bin_method", "bin_num"), f"{arguments.table} gives the bins")
-    arguments.ignored = {name: why for name, why in reasons.items() if name in given}
+    arguments.ignored = {name: why for name, why in reasons.items() if name in parsed}
     if program == "two_dim_binning.py" and len(arguments.columns) != 2:
-        raise ArgumentError(f"{program} takes two columns.", given["columns"][1])
+        raise ArgumentError(f"{program} takes two columns.", parsed["columns"][1])
 
     def for_each_column(name: str, default: str) -> list[tuple[str, int]]:
-        value, index = given.get(name, (default, 0))
+        """An argument's value for each column, with its position. One value serves all columns."""
+        value, index = parsed.get(name, (default, 0))
         items = [(item.strip().lower(), index) for item in value.split(",")]
         if len(items) not in (1, len(arguments.columns)):
             raise ArgumentError(f"Give one --{name} for all columns, or one for each.", index)
@@ -117,10 +141,10 @@ def _is_reversed(value: str, index: int) -> bool:
     raise ArgumentError("--reverse_cumsum is true or false.", index)
 
 
-def _named(command: Sequence[str]) -> dict[str, tuple[str, int]]:
-    """The value and the place of each --name=value, or of each --name and the value after it."""
+def _parse_flags(command: Sequence[str]) -> dict[str, tuple[str, int]]:
+    """Maps each argument's name to its value and position. Reads --name=value and --name value."""
     known = [f"--{name}" for name in (*BUILT_IN[command[0]].arguments, "dbname")]
-    given: dict[str, tuple[str, int]] = {}
+    parsed: dict[str, tuple[str, int]] = {}
     items = enumerate(command[1:], 1)
     for index, item in items:
         name, equals, value = item.partition("=")
@@ -128,11 +152,11 @@ def _named(command: Sequence[str]) -> dict[str, tuple[str, int]]:
             raise ArgumentError(
                 f"{command[0]} has no argument {name}.{suggest(name, known)}", index
             )
-        if name[2:] in given:
+        if name[2:] in parsed:
             raise ArgumentError(f"{name} is given twice. Remove one.", index)
         if not equals:
             index, value = next(items, (index, "--"))
             if value.startswith("--"):
                 raise ArgumentError(f"{name} needs a value: write {name}=….", index)
-        given[name[2:]] = value, index
-    return given
+        parsed[name[2:]] = value, index
+    return parsed

@@ -1,1 +1,1 @@
-"""What a statement may ask of a model's lists: its id columns, its clauses and its rules."""
+"""Declarations for recommendation lists: the columns of events, their options, and list rules."""

@@ -1,4 +1,9 @@
-"""Which columns say who did what, and when."""
+"""Says which columns of an event log hold the user, the item, the time and the kind of event.
+
+An *event* is one interaction of a user with an item. A *side* is "user" or "item", and its features
+are those that a statement declares FOR it. A *tower* is the half of a TwoTower model that reads one
+side.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +21,7 @@ MAX_KINDS = 1000
 
 
 class EventKind(BaseModel):
-    """A value of the column FOR kind, and how much one such event says of a user's taste."""
+    """A value of the column FOR kind, such as 'purchase'. `weight` is how much such an event counts."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -26,29 +31,33 @@ class EventKind(BaseModel):
 
 
 def kind_name(value: object) -> str:
-    """Spellings of one value, such as 1 and '1', are one kind. So is NULL."""
+    """The name of the kind that a value stands for. 1 and '1' are one kind, and NULL is a kind too."""
     return "NULL" if value is None else class_key(value)
 
 
 class EventColumns(BaseModel):
-    """`user` and `item` are the columns that tell one from another."""
+    """The columns of a model's event log, and how to read them. It is stored in the model's metadata."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
-    user: list[str]
-    item: list[str]
-    listed: list[str]  # The item's columns in a list
+    user: list[str]  # The columns that together identify a user
+    item: list[str]  # The columns that together identify an item
+    listed: list[str]  # The item's columns that a recommendation list shows
     time: str | None = None
-    date_order: DateOrder | None = None  # That the training's times proved, if they were text
-    day: float | None = None  # Its length in the numbers of the times, if they are a clock
-    now: float | None = None  # The time of the training's latest event, on such a clock
-    has_baskets: bool = False  # Earlier versions put the events of one time in a fixed order.
+    date_order: DateOrder | None = None  # The order of day, month and year, if the times were text
+    # The length of a day in the times' unit. None if the times only give an order.
+    day: float | None = None
+    now: float | None = None  # The time of the training's latest event, if `day` is known
+    # Whether a user's events with equal times count as one basket. Models of earlier releases put
+    # such events in a fixed order.
+    has_baskets: bool = False
     kind: str | None = None
     kinds: list[EventKind] = []
     weight: str | None = None
-    types: dict[str, str] = {}  # DuckDB's, of listed columns whose type Parquet does not keep
+    # The DuckDB types of the listed columns whose type Parquet does not keep
+    types: dict[str, str] = {}
     id_rule: int = ID_RULE
-    repeat: bool = False  # Whether lists hold a user's own items, unless a request says otherwise
+    repeat: bool = False  # Whether lists may hold items that the user already has, by default
 
     @property
     def describing(self) -> list[str]:
@@ -57,28 +66,41 @@ class EventColumns(BaseModel):
 
     @property
     def goal_number(self) -> int:
-        """The place among `kinds` of the one that an event without a kind has."""
+        """The index in `kinds` of the first goal, which is assumed for an event without a kind."""
         return next((place for place, kind in enumerate(self.kinds) if kind.role == "goal"), 0)
 
     def of(self, side: str) -> list[str]:
+        """The id columns of a side, which is "user" or "item"."""
         return self.user if side == "user" else self.item
 
 
 def side_columns(features: Sequence[Feature], side: str) -> list[str]:
+    """All the columns that the features of one side read."""
     return columns_of(each for each in features if each.group == side)
 
 
 def id_columns(features: Sequence[Feature], side: str) -> list[str]:
-    """A tower's single ids, or else its single numbers. It may have neither."""
-    own = [each for each in features if each.group == side]
-    categories = [each for each in own if not isinstance(each, Number) and not each.pooled]
-    ids = [each for each in categories if isinstance(each.category, Ids)]
-    return columns_of(ids or [each for each in own if isinstance(each, Number) and each.size == 1])
+    """The columns that identify a side: those with one id in each row, or else with one number.
+
+    The result is empty if the side has neither.
+    """
+    ids: list[Feature] = []
+    numbers: list[Feature] = []
+    for feature in features:
+        if feature.group != side:
+            continue
+        if isinstance(feature, Number):
+            if feature.size == 1:
+                numbers.append(feature)
+        elif not feature.pooled and isinstance(feature.category, Ids):
+            ids.append(feature)
+    return columns_of(ids or numbers)
 
 
 def tower_columns(
     features: Sequence[Feature], time: str | None = None, weight: str | None = None
 ) -> EventColumns | None:
+    """The event columns of a model with two towers, or None if a side has no id."""
     user = id_columns(features, "user")
     item = id_columns(features, "item")
     if not (user and item):
@@ -87,8 +109,14 @@ def tower_columns(
 
 
 def ranker_ids(features: Sequence[Feature], sides: Mapping[str, Sequence[str]]) -> EventColumns:
-    """`sides` are the columns FOR user and FOR item of a model that has no such groups."""
-    own = [replace(f, group=side) for side in sides for f in features if f.column in sides[side]]
-    if (columns := tower_columns(own)) is None:
+    """The id columns of a model that trains with train.negatives.
+
+    Such a model's features are not grouped by side, so `sides` names the columns of each.
+    """
+    sided_features: list[Feature] = []
+    for side, names in sides.items():
+        sided_features += [replace(each, group=side) for each in features if each.column in names]
+    columns = tower_columns(sided_features)
+    if columns is None:
         raise Error("train.negatives needs an id FOR user and an id FOR item, such as user_id.")
     return columns

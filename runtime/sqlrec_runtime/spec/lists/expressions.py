@@ -1,4 +1,8 @@
-"""The SQL of recommend.where and recommend.score, which sees one user and one item and nothing else."""
+"""Parses and evaluates the SQL expressions of recommend.where and recommend.score.
+
+An expression is evaluated on a table of *pairs*, in which each row has the columns of one user and
+one candidate item. It runs in a locked-down DuckDB, and can see nothing but its own row.
+"""
 
 import re
 from functools import cache
@@ -12,14 +16,16 @@ if TYPE_CHECKING:
     import duckdb
     import pyarrow as pa
 
-_REFUSED = {
+# The classes of DuckDB's syntax nodes that are not allowed, each as a message names it
+_REFUSED_NODES = {
     "SUBQUERY": "a query",
     "WINDOW": "a window",
     "STAR": "* or COLUMNS",
     "PARAMETER": "a parameter",
 }
-# DuckDB searches the syntax tree itself, since a long sum is nested too deeply for Python's json.
-_PARTS = """
+# Lists an expression's node classes, column names and functions. DuckDB searches the syntax tree
+# itself, since a long sum is nested too deeply for Python's json.
+_SYNTAX_QUERY = """
 SELECT json_extract_string(tree, '$..class'), json_extract_string(tree, '$..column_names[*]'),
     json_extract_string(tree, '$..function_name')
 FROM (SELECT json_serialize_sql(?) AS tree)"""
@@ -29,13 +35,15 @@ _CHANGING = re.compile(r"now|today|ago|age|.*(random|uuid|current|transaction).*
 
 
 class UnknownColumnError(OptionError):
+    """An expression names a `column` that neither the users nor the items have."""
+
     def __init__(self, option: str, message: str, column: str) -> None:
         super().__init__(option, message)
         self.column = column
 
 
-class _Pairs:
-    """A table that DuckDB reads anew for each run of a query."""
+class _SwappableTable:
+    """An Arrow stream whose table can be replaced, since DuckDB reads it anew on each run."""
 
     def __init__(self, table: "pa.Table") -> None:
         self.table = table
@@ -47,13 +55,16 @@ class _Pairs:
         return self.table.__arrow_c_stream__(requested_schema)
 
 
-class _Query:
-    """An expression over tables of one schema. To build it takes as long as to run it for a list."""
+class _PreparedQuery:
+    """An expression that is ready to run on tables of one schema.
+
+    It is reused, because building it takes as long as running it for one list.
+    """
 
     def __init__(self, expression: "duckdb.Expression", pairs: "pa.Table") -> None:
         self.schema = pairs.schema
         self._no_rows = pairs.schema.empty_table()
-        self._pairs = _Pairs(pairs)
+        self._pairs = _SwappableTable(pairs)
         self._database = _sandbox().cursor()
         self._relation = self._database.from_arrow(self._pairs).select(expression)
 
@@ -66,28 +77,42 @@ class _Query:
 
 
 class Expression:
-    """Threads may share it."""
+    """A checked SQL expression. Several threads may evaluate it at once.
+
+    `names` are the columns that it reads, in lower case. `is_repeatable` is false if it reads the
+    clock or draws random numbers.
+    """
 
     def __init__(self, option: str, text: str, kind: str) -> None:
+        """`option` names the option in errors, and `kind` is the SQL type of the result."""
         import duckdb
 
         self._option = option
-        self._idle_queries: list[_Query] = []  # Each thread takes one for as long as it runs.
+        self._idle_queries: list[_PreparedQuery] = []  # A thread takes one while it evaluates.
         try:
             self._parsed = duckdb.SQLExpression(text)
         except duckdb.Error as error:
-            raise self._fault(error) from None
+            raise self._option_error(error) from None
         self._typed = self._parsed.cast(duckdb.sqltype(kind))
         with _sandbox().cursor() as database:
-            ((classes, names, functions),) = database.execute(_PARTS, [f"SELECT {text}"]).fetchall()
-        for what in filter(None, map(_REFUSED.get, classes)):
-            message = f"{option} sees one user and one item, so it cannot hold {what}."
-            raise OptionError(option, f"{message} Select what it needs as a column of either.")
+            ((classes, names, functions),) = database.execute(
+                _SYNTAX_QUERY, [f"SELECT {text}"]
+            ).fetchall()
+        for node_class in classes:
+            if node_class in _REFUSED_NODES:
+                raise OptionError(
+                    option,
+                    f"{option} sees one user and one item, so it cannot hold "
+                    f"{_REFUSED_NODES[node_class]}. Select what it needs as a column of either.",
+                )
         self.names = {name.lower() for name in names}
         self.is_repeatable = not any(_CHANGING.fullmatch(name.lower()) for name in functions)
 
     def check(self, pairs: "pa.Table", offered: list[str]) -> None:
-        """`pairs` need only have the types. `offered` are all columns that it could have used."""
+        """Raises an OptionError unless the expression suits the columns and types of `pairs`.
+
+        `pairs` needs no rows. The message lists `offered` as the available columns.
+        """
         import duckdb
 
         try:
@@ -95,9 +120,10 @@ class Expression:
                 # A filter refuses sum() and unnest(), which would not give one value a pair.
                 database.from_arrow(pairs).filter(self._typed.isnull())
         except duckdb.Error as error:
-            raise self._fault(error, f" The columns are {listing(offered, 20)}.") from None
+            raise self._option_error(error, f" The columns are {listing(offered, 20)}.") from None
 
     def values(self, pairs: "pa.Table") -> "pa.ChunkedArray":
+        """Evaluates the expression for each row of `pairs`."""
         import duckdb
 
         try:
@@ -106,14 +132,15 @@ class Expression:
             query = None
         try:
             if query is None or query.schema != pairs.schema:
-                query = _Query(self._typed, pairs)
+                query = _PreparedQuery(self._typed, pairs)
             values = query.run(pairs)
         except duckdb.Error as error:
-            raise self._fault(error) from None
+            raise self._option_error(error) from None
         self._idle_queries.append(query)
         return values
 
-    def _fault(self, error: Exception, more: str = "") -> OptionError:
+    def _option_error(self, error: Exception, more: str = "") -> OptionError:
+        """Rewords an error of DuckDB for the user. `more` is appended to the message."""
         if "Max expression depth" in str(error):
             return OptionError(
                 self._option,

@@ -1,4 +1,8 @@
-"""The recommend.* options that shape a list, checked and ready to apply."""
+"""The rules that filter and reorder a recommendation list, parsed from the recommend.* options.
+
+The *first stage* is the model that finds a user's candidate items. A *ranker* is the model after
+THEN, which orders those candidates again.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,14 +13,14 @@ from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.verbs import RecommendOptions
 
-CANDIDATES = 200
-# What a ranker and the rules can know of the first stage
+CANDIDATES = 200  # The default of recommend.candidates
+# The columns in which a ranker and the rules get the first stage's score and rank
 RETRIEVAL_COLUMNS = ("retrieval_score", "retrieval_rank")
-SIGNAL_PREFIX = "signal:"  # Of the columns that train.signals adds
+SIGNAL_PREFIX = "signal:"  # Starts the name of each column that train.signals adds
 REASON_COLUMNS = ("reason", "because")
 PROPENSITY_COLUMN = "propensity"
 
-_parsed = lru_cache(64)(Expression)
+_cached_expression = lru_cache(64)(Expression)
 
 
 def is_of_the_first_stage(column: str) -> bool:
@@ -26,6 +30,8 @@ def is_of_the_first_stage(column: str) -> bool:
 
 @dataclass(frozen=True)
 class Rules:
+    """The parsed values of the recommend.* options of the same names."""
+
     where: Expression | None = None
     score: Expression | None = None
     max_per: tuple[str, int] | None = None
@@ -34,14 +40,15 @@ class Rules:
 
     @classmethod
     def read(cls, verb: str, values: Mapping[str, object]) -> "Rules":
+        """Parses the rules among the options of a statement. `verb` is the word after TO."""
         options = statement_settings(verb, RecommendOptions, values)
-        return cls(
-            None if options.where is None else _parsed("recommend.where", options.where, "BOOLEAN"),
-            None if options.score is None else _parsed("recommend.score", options.score, "DOUBLE"),
-            options.max_per,
-            options.diversity,
-            options.candidates,
-        )
+        where = None
+        if options.where is not None:
+            where = _cached_expression("recommend.where", options.where, "BOOLEAN")
+        score = None
+        if options.score is not None:
+            score = _cached_expression("recommend.score", options.score, "DOUBLE")
+        return cls(where, score, options.max_per, options.diversity, options.candidates)
 
     @property
     def names(self) -> set[str]:
@@ -49,14 +56,16 @@ class Rules:
         return {name for rule in filter(None, (self.where, self.score)) for name in rule.names}
 
     def check(self, has_ranker: bool) -> None:
+        """Refuses recommend.candidates if nothing would reorder the candidates."""
         if self.candidates and not (has_ranker or self.score or self.diversity):
             raise OptionError(
                 "recommend.candidates",
-                "recommend.candidates are those that THEN, recommend.score or recommend.diversity "
-                "orders again. Add one of these, or leave it out.",
+                "recommend.candidates sets how many items THEN, recommend.score or "
+                "recommend.diversity orders again. Add one of these, or leave it out.",
                 in_value=False,
             )
 
     @property
     def any(self) -> bool:
+        """Whether there is any rule that changes a list."""
         return bool(self.where or self.score or self.max_per or self.diversity)

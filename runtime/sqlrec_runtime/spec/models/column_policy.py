@@ -1,4 +1,8 @@
-"""What a model makes of a query's columns: its label, and the forms of its features."""
+"""Decides what a model needs of its label, and in which forms it takes its features.
+
+A *policy* holds what a model's settings mean for one step of training. A *family* is a group of
+models with one implementation, such as the networks or the trees.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,12 +18,12 @@ from sqlrec_runtime.spec.options.metrics import metrics_for
 _FEW_FIELDS = 16
 _MANY_ROWS = 100_000
 
-_BINS = 16
+_FIRST_STAGE_BINS = 16
 
 
 @dataclass(frozen=True)
 class ColumnPolicy:
-    """A family subclasses this for what it does differently, and names it in its ModelType."""
+    """The default policy for columns. A family names its own subclass in its ModelType."""
 
     settings: TrainSettings
 
@@ -27,12 +31,12 @@ class ColumnPolicy:
 
     @property
     def has_only_positives(self) -> bool:
-        """Whether its rows are events, for which LABEL is optional."""
+        """Whether every row is a positive example, so that LABEL is optional."""
         return self.settings.negatives.negatives is not None
 
     @property
     def own_label(self) -> Label | None:
-        """What a model finds that learns without LABEL."""
+        """The label that an unsupervised model makes up, such as its clusters. None for others."""
         return None
 
     @property
@@ -41,21 +45,22 @@ class ColumnPolicy:
 
     @property
     def assignments_table(self) -> str | None:
-        """Where TO TRAIN also writes each row's cluster."""
+        """The table to which TO TRAIN also writes each row's cluster, if there is one."""
         return None
 
     @property
     def purpose(self) -> Purpose | None:
-        """What the model's name or its options say of the label."""
+        """Whether the model's name or options make it a classifier or a regressor."""
         return self.settings.model_type.purpose
 
     @property
     def class_count(self) -> int | None:
-        return (
-            self.settings.task.n_classes or len(self.settings.task.label_vocabulary or ()) or None
-        )
+        """The number of classes, if an option states it."""
+        task = self.settings.task
+        return task.n_classes or len(task.label_vocabulary or ()) or None
 
     def check_label(self, label: Label) -> None:
+        """Raises an OptionError for any option that does not suit this label."""
         metrics_for(label, self.settings.validation.metrics, self.settings.validation.group)
         if self.settings.space or self.settings.tune.metric:
             search_policy(self.settings).tuned_metric(label)
@@ -68,7 +73,7 @@ class ColumnPolicy:
         return []
 
     def adapted(self, feature: Feature) -> list[Feature]:
-        """A feature in the forms that the model can use: by default, no embeddings."""
+        """Converts a feature to the forms that the model can use. By default it has no embeddings."""
         if isinstance(feature, Number | Indicator):
             return [feature]
         kind = Indicator if feature.category.pooled else Code
@@ -79,9 +84,9 @@ class ColumnPolicy:
 
     def dim_for(self, rows: int, fields: int) -> int:
         """The width of embeddings, if no option or column states one."""
-        # With few fields, many rows can fill wider ones, and a step stays cheap.
-        is_narrow = fields <= _FEW_FIELDS and rows >= _MANY_ROWS and self.settings.stops_early
-        return 2 * self.settings.embedding.dim if is_narrow else self.settings.embedding.dim
+        # With few fields, many rows can train wider embeddings, and a step stays cheap.
+        can_be_wider = fields <= _FEW_FIELDS and rows >= _MANY_ROWS and self.settings.stops_early
+        return 2 * self.settings.embedding.dim if can_be_wider else self.settings.embedding.dim
 
 
 def column_policy(settings: TrainSettings) -> ColumnPolicy:
@@ -89,9 +94,11 @@ def column_policy(settings: TrainSettings) -> ColumnPolicy:
 
 
 def first_stage_features(columns: Sequence[str], settings: TrainSettings) -> list[Feature]:
-    """For the numbers that a first stage gives its ranker."""
+    """The features for the numeric columns that a ranker gets from the model that finds its candidates."""
     policy = column_policy(settings)
     features: list[Feature] = [Number(name) for name in columns]
     if policy.embeds:
-        features += [Embedding(Bins(name, _BINS), settings.embedding.dim) for name in columns]
+        features += [
+            Embedding(Bins(name, _FIRST_STAGE_BINS), settings.embedding.dim) for name in columns
+        ]
     return [each for feature in features for each in policy.adapted(feature)]

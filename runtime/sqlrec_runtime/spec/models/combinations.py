@@ -1,4 +1,4 @@
-"""Refuses options that are valid one by one, but not together."""
+"""Refuses options of TO TRAIN that are valid one by one, but not together."""
 
 from sqlrec_runtime.spec.cluster import Shape
 from sqlrec_runtime.spec.lists.event_options import PeriodOptions
@@ -12,7 +12,8 @@ def check_combinations(settings: TrainSettings) -> None:
     validation = settings.validation
     _check_online(settings)
     _check_negatives(settings)
-    if (most := settings.cluster.max_ps) is not None and most < settings.cluster.num_ps:
+    max_servers = settings.cluster.max_ps
+    if max_servers is not None and max_servers < settings.cluster.num_ps:
         message = f"The job starts with {settings.cluster.num_ps} servers. Allow at least as many."
         raise OptionError("train.max_ps", message)
     for name in ("split", "by"):
@@ -44,13 +45,19 @@ def check_combinations(settings: TrainSettings) -> None:
 
 
 def _check_negatives(settings: TrainSettings) -> None:
+    """Checks train.negatives_from and train.signals, which build on a first-stage model."""
     if settings.negatives.signals and settings.negatives.negatives_from is None:
-        message = "train.signals are those of a first stage. Name it with train.negatives_from."
+        message = (
+            "train.signals needs a model that finds the candidates. "
+            "Name it with train.negatives_from."
+        )
         raise OptionError("train.signals", message, in_value=False)
     if settings.negatives.negatives_from is None:
         return
     if settings.negatives.negatives is None:
-        message = "train.negatives_from needs their number too, as in train.negatives = 20."
+        message = (
+            "train.negatives_from also needs the number of negatives, as in train.negatives = 20."
+        )
     elif Shape.of(settings.cluster).is_cluster:
         message = "A ranker with train.negatives_from trains in one process. Leave the cluster out."
     else:
@@ -59,6 +66,7 @@ def _check_negatives(settings: TrainSettings) -> None:
 
 
 def _check_online(settings: TrainSettings) -> None:
+    """Checks train.online_by, which validates on each slice before training on it."""
     if settings.train.online_by is None:
         if settings.train.save_model_every:
             message = "train.save_model_every counts slices, so it needs train.online_by."
@@ -71,11 +79,12 @@ def _check_online(settings: TrainSettings) -> None:
         message = "Online training runs in one process, or on parameter servers. Add train.num_ps."
         raise OptionError("train.online_by", message, in_value=False)
     options = validation_policy(settings).asked_options()
-    asked = [name for name in options if name not in ("metrics", "group")]
-    for name in [
-        *(f"validation.{each}" for each in asked),
-        *["train.patience"] * bool(settings.patience),
-        *["train.num_evaluator"] * shape.evaluators,
-    ]:
+    refused = [f"validation.{name}" for name in options if name not in ("metrics", "group")]
+    if settings.patience:
+        refused.append("train.patience")
+    if shape.evaluators:
+        refused.append("train.num_evaluator")
+    if refused:
+        name = refused[0]
         message = f"Online, each slice is scored before it is trained on. Leave {name} out."
         raise OptionError(name, message, in_value=False)

@@ -1,4 +1,9 @@
-"""What the models that learn from events have in common: their clauses and their options."""
+"""The base declarations of the models that learn from events, such as ALS, EASE and Recommender.
+
+An *event* is one interaction of a user with an item. These models take fewer options than those
+that learn from labelled rows, and are validated on their recommendation lists. The classes here
+adapt the settings and the policies of this package to that.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -29,18 +34,20 @@ from sqlrec_runtime.spec.options.declaration import (
 )
 from sqlrec_runtime.spec.options.metrics import LIST_METRICS, metrics_for
 from sqlrec_runtime.spec.options.search import TuneOptions, tuned_metric
+from sqlrec_runtime.spec.options.validation import ValidationOptions
 
 MADE_OF_EVENTS = ("GraphFilter", "ChebyCF")  # These models store the items of each user.
 
-_SECONDS = 480
+_LEAST_DEFAULT_SECONDS = 480
 _SECONDS_PER_EVENT = 150e-6
 
 
 class HoldOutOptions(OptionGroup):
     split: Annotated[float, Field(ge=0, lt=1), Numeric] | None = option(
         None,
-        "The share of each user's events to hold out; 0 is none. By default the last period, each "
-        "user's last basket, or without a time a random fifth.",
+        "The share of each user's events to hold out for validation. 0 turns validation off. By "
+        "default the last period or each user's last basket is held out, or without a time column "
+        "a random fifth.",
     )
     refit: bool = option(True, "After validating, fit again on all events.")
 
@@ -48,8 +55,9 @@ class HoldOutOptions(OptionGroup):
 class Budget(OptionGroup):
     seconds: Seconds | None = option(
         None,
-        "The time that training may take. By default 340 for Recommender and 480 for SASRec, or 85 "
-        "and 150 for each million events.",
+        "The time that training may take, in seconds. For Recommender the default is 340, or 85 "
+        "for each million events if that is more. For SASRec it is 480, or 150 for each million "
+        "events.",
     )
 
 
@@ -68,28 +76,30 @@ SHARED_BY_EVENT_MODELS: Groups = [
         ),
     ),
     ("validation.", HoldOutOptions),
-    ("validation.", only(declared.ValidationOptions, "metrics", "select")),
+    ("validation.", only(ValidationOptions, "metrics", "select")),
 ]
 
 
 @dataclass(frozen=True)
 class EventSettings(TrainSettings):
     def group(self, kind: type[Group], prefix: str = "") -> Group:
-        """These models take only some options of the shared groups."""
-        at = {declared.TrainOptions: "train.", declared.ValidationOptions: "validation."}.get(kind)
-        if at is None:
+        """Returns a group of options, as the base class does.
+
+        These models declare only some train.* and validation.* options. So those two groups are
+        assembled from the declared options, and have their defaults for the rest.
+        """
+        prefixes = {declared.TrainOptions: "train.", ValidationOptions: "validation."}
+        if kind not in prefixes:
             return super().group(kind, prefix)
-        values = {
-            name: value
-            for own, group in self.groups
-            for name, value in group.model_dump(exclude_none=True).items()
-            if own == at and name in kind.model_fields
-        }
-        return kind(**values)
+        values: dict[str, Any] = {}
+        for group_prefix, group in self.groups:
+            if group_prefix == prefixes[kind]:
+                values |= group.model_dump(exclude_none=True)
+        return kind(**{name: value for name, value in values.items() if name in kind.model_fields})
 
     @property
     def stated_models(self) -> list[str]:
-        """The model, or for one that combines others, those that its options ask for."""
+        """The names of the models to fit: this one, or the members that a combined model asks for."""
         return [self.model_type.name]
 
     def check_family_options(self) -> None:
@@ -130,9 +140,11 @@ class EventSearchPolicy(SearchPolicy):
 
 @dataclass(frozen=True)
 class EventModelType(ModelType):
+    """The declaration of a model that learns from events."""
+
     groups: tuple[str, ...] = ("user", "item", "time", "kind")
     needs_time: bool = False
-    train_groups: tuple[type[OptionGroup], ...] = ()
+    train_groups: tuple[type[OptionGroup], ...] = ()  # Its own train.* options
 
     settings_class: ClassVar[type[EventSettings]] = EventSettings
     column_policy = EventColumnPolicy
@@ -143,8 +155,8 @@ class EventModelType(ModelType):
     list_metric = "ndcg@10"
 
     def default_seconds(self, events: int) -> float:
-        """For a model that takes train.seconds."""
-        return max(_SECONDS, _SECONDS_PER_EVENT * events)
+        """The default of train.seconds for this number of events."""
+        return max(_LEAST_DEFAULT_SECONDS, _SECONDS_PER_EVENT * events)
 
     @property
     def validates_by_time(self) -> bool:
@@ -152,8 +164,10 @@ class EventModelType(ModelType):
 
     @property
     def own_groups(self) -> Groups:
-        of_vectors: Groups = [("model.", IndexOptions)] if self.has_vectors else []
-        return [*super().own_groups, *of_vectors, *(("train.", each) for each in self.train_groups)]
+        groups = list(super().own_groups)
+        if self.has_vectors:
+            groups.append(("model.", IndexOptions))
+        return groups + [("train.", group) for group in self.train_groups]
 
     @property
     def help_groups(self) -> Groups:
@@ -179,7 +193,7 @@ class EventModelType(ModelType):
         return EventColumns(user=user, item=item, listed=item, time=time, weight=weight)
 
     def needed_columns(self, model: ModelMetadata) -> list[str]:
-        """It knows the other columns of its own items."""
+        """Only the two ids are needed, since the model stores its items' other columns."""
         ids = self.event_columns(model.features, None)
         return [*ids.user, *ids.item]
 

@@ -1,4 +1,9 @@
-"""What a stored model can do with lists, known from its metadata alone."""
+"""Checks whether a stored model can make or measure the lists that a statement asks for.
+
+The checks read only the model's metadata, so they can run before any query. A *retriever* finds
+items for a user, whereas a *ranker* scores the rows that it is given. A model's *log* is the items
+and the users' events that it stores.
+"""
 
 from typing import NamedTuple
 
@@ -9,13 +14,13 @@ from sqlrec_runtime.spec.options.verbs import Repeat
 
 
 class Asked(NamedTuple):
-    """Which of FROM, GIVEN and EXCEPT a statement has, its recommend.repeat, and any rules or THEN."""
+    """What a statement asks of its lists."""
 
-    items: bool
-    given: bool
-    seen: bool
-    repeat: Repeat | None
-    reorders: bool = False
+    items: bool  # Whether it has FROM (items)
+    given: bool  # Whether it has GIVEN (events)
+    seen: bool  # Whether it has EXCEPT (events)
+    repeat: Repeat | None  # Its recommend.repeat
+    reorders: bool = False  # Whether it has THEN, or a rule such as recommend.where
 
     @property
     def any(self) -> bool:
@@ -23,6 +28,7 @@ class Asked(NamedTuple):
 
     @property
     def needs_events(self) -> bool:
+        """Whether the lists depend on the model's log."""
         return not self.items or self.given or self.repeat in (False, "only")
 
 
@@ -33,6 +39,7 @@ def event_columns(model: ModelMetadata) -> EventColumns | None:
 
 
 def check_recommending(model: ModelMetadata, asked: Asked, similar: bool) -> None:
+    """Raises an Error if the model cannot serve this TO RECOMMEND. `similar` is its SIMILAR."""
     if similar and event_columns(model) is None:
         raise Error(f"{model.title} cannot tell similar items. A Recommender or a TwoTower can.")
     if similar and (asked.given or asked.repeat is not None):
@@ -43,9 +50,11 @@ def check_recommending(model: ModelMetadata, asked: Asked, similar: bool) -> Non
 
 
 def check_reasons(model: ModelMetadata, similar: bool) -> None:
+    """Raises an Error if the model cannot give recommend.reasons."""
     if similar:
         raise Error("SIMILAR has one reason for all its items. Leave recommend.reasons out.")
-    if len(ids := require_log(model, "recommend.reasons").item) > 1:
+    ids = require_log(model, "recommend.reasons").item
+    if len(ids) > 1:
         raise Error(
             f"recommend.reasons names an item by one column, and {model.title} knows an item by "
             f"{listing(ids)}. Train it with one id FOR item."
@@ -60,6 +69,7 @@ def _check_events(model: ModelMetadata, asked: Asked) -> None:
 
 
 def refuse_shared_columns(users: list[str], items: list[str]) -> None:
+    """Raises an Error if a name is among both the users' columns and the items' columns."""
     of_users = {name.lower() for name in users}
     if both := [name for name in items if name.lower() in of_users]:
         raise Error(
@@ -77,6 +87,7 @@ def require_label(model: ModelMetadata) -> None:
 
 
 def check_measuring(model: ModelMetadata, asked: Asked) -> None:
+    """Raises an Error if the model cannot be measured as TO EVALUATE or TO PROMOTE asks."""
     require_label(model)
     if asked.any and event_columns(model) is None:
         raise Error(
@@ -87,7 +98,7 @@ def check_measuring(model: ModelMetadata, asked: Asked) -> None:
 
 
 def require_log(model: ModelMetadata, clause: str) -> EventColumns:
-    """`clause` is what a statement asks of the model's items and events."""
+    """Returns the columns of the model's log, or raises an Error which says that `clause` needs one."""
     if model.events is not None:
         return model.events
     if event_columns(model) is not None:
@@ -100,6 +111,7 @@ def require_log(model: ModelMetadata, clause: str) -> EventColumns:
 
 
 def no_vectors(model: ModelMetadata) -> Error:
+    """The error for a model that is asked for vectors and has none."""
     return Error(
         f"{model.title} is {with_article(model.type)} without vectors of users and items. ALS, SASRec and "
         "TwoTower have them, and so does a Recommender that had the time to fit one of the first two."

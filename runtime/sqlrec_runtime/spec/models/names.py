@@ -1,10 +1,10 @@
-"""How a model's name tells a user's own code from a built-in model."""
+"""Tells whether the model's name in TO TRAIN means a user's own code or a built-in model."""
 
 _SQLFLOW_PACKAGES = ("sqlflow_models.", "tf.estimator.", "xgboost.")
 
 
 def sqlflow_package(name: str) -> str:
-    """The prefix by which SQLFlow named such a model, or nothing."""
+    """The SQLFlow package prefix that the name starts with, such as "xgboost.", or else ""."""
     return next((each for each in _SQLFLOW_PACKAGES if name.lower().startswith(each)), "")
 
 

@@ -1,4 +1,7 @@
-"""What a search tries, and the metric by which it compares trials."""
+"""Decides what a hyperparameter search tries, and by which metric it compares its trials.
+
+A search's *space* is its range.* and choice.* options: the values to try for each option.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,18 +17,19 @@ from sqlrec_runtime.spec.options.search import tuned_metric
 
 @dataclass(frozen=True)
 class SearchPolicy:
-    """A family subclasses this for what it does differently, and names it in its ModelType."""
+    """The default policy for searches. A family of models names its own subclass in its ModelType."""
 
     settings: TrainSettings
 
     @property
     def searches_the_loss(self) -> bool:
-        """Then two trials' losses cannot be compared."""
+        """Whether the loss function is searched. If so, two trials' losses cannot be compared."""
         return any(
             name.startswith(("model.loss", "loss.", "objective")) for name in self.settings.space
         )
 
     def tuned_metric(self, label: Label) -> str:
+        """The checked name of the metric that compares trials: tune.metric, or else its default."""
         metric = self.settings.tune.metric or self._default_tuned_metric(label)
         if metric != "loss":
             return tuned_metric(label, metric, self.settings.validation.group)
@@ -40,14 +44,14 @@ class SearchPolicy:
         return "ndcg@10" if self.settings.ranks else "loss"
 
     def own_space(self) -> dict[str, Any] | None:
-        """The range. and choice. options that tune.* alone stands for.
+        """The space to search if a statement has tune.* options but no space.
 
-        None if the model proposes its own trials, which tune.* then bounds.
+        Returns None if the model proposes its own trials, which tune.* then only limits.
         """
         return dict(self.settings.model_type.space)
 
     def defaults(self) -> dict[str, Any]:
-        """As `resolved_options`, with any defaults that a library keeps to itself."""
+        """Every option's value without a search, including defaults that only a library knows."""
         return resolved_options(self.settings)
 
 
@@ -58,20 +62,28 @@ def search_policy(settings: TrainSettings) -> SearchPolicy:
 def implied_space(
     settings: TrainSettings, typed: Mapping[str, Any], is_warm: bool
 ) -> dict[str, Any]:
-    """What to add to a statement that has tune.* alone: all of the space that it leaves open."""
+    """The range.* and choice.* options to add to a statement that has tune.* but no space.
+
+    They are the model's default space, without the options that the statement sets itself
+    (`typed`), and without those that a warm start cannot change.
+    """
     model = settings.model_type
-    asked = [name for name in typed if name.startswith("tune.")]
-    if not asked or settings.space or (space := search_policy(settings).own_space()) is None:
+    tune_options = [name for name in typed if name.startswith("tune.")]
+    if not tune_options or settings.space:
+        return {}
+    default_space = search_policy(settings).own_space()
+    if default_space is None:
         return {}
     warm_start = warm_start_policy(model)
-    left_open = {
-        option: values
-        for option, values in space.items()
-        if (name := option.partition(".")[2]) not in typed
-        and not warm_start.overridden(name, typed)
-        and not (is_warm and warm_start.is_fixed(name, {}))
-    }
+    left_open = {}
+    for option, values in default_space.items():
+        name = option.partition(".")[2]
+        if name in typed or warm_start.overridden(name, typed):
+            continue
+        if is_warm and warm_start.is_fixed(name, {}):
+            continue
+        left_open[option] = values
     if not left_open:
         message = f"{model.name} has nothing left to search here. Add range. or choice. options."
-        raise OptionError(asked[0], message, in_value=False)
+        raise OptionError(tune_options[0], message, in_value=False)
     return left_open

@@ -1,4 +1,8 @@
-"""A statement's options, checked as a whole and sorted into their groups."""
+"""TrainSettings: the checked options of one TO TRAIN, sorted into their groups.
+
+A *group* is a pydantic model of the options under one prefix, such as train. or validation. A
+*family* is a group of models with one implementation, such as the networks or the trees.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,36 +15,40 @@ from sqlrec_runtime.spec.options.declaration import Group, OptionError, OptionGr
 from sqlrec_runtime.spec.options.groups import check_column_options
 from sqlrec_runtime.spec.options.search import Space, TuneOptions
 from sqlrec_runtime.spec.options.shared import EmbeddingOptions
+from sqlrec_runtime.spec.options.validation import ValidationOptions
 
 _LARGEST_COUNTER = 255
 
 
 @dataclass(frozen=True)
 class TrainSettings:
-    """A family subclasses this, for what its options mean. `read_settings` picks the class.
+    """The options of one training. `read_settings` in reading.py builds it.
 
-    What only one step needs is in that step's policy: columns, validation, search or warm start.
+    A family subclasses this to interpret its own options. Decisions that only one step needs are in
+    that step's policy instead: columns, validation, search or warm start.
     """
 
     model_type: ModelType
     groups: tuple[tuple[str, OptionGroup], ...]  # Each with its prefix
     keywords: dict[str, Any]  # For the model's constructor, or XGBoost
     space: Space = field(default_factory=dict)  # What a search tries
-    given: dict[str, Any] = field(default_factory=dict)  # The options, less those of a search
-    row_time: str | None = None  # The rows' time, to validate by if no option says otherwise
+    # The raw options and the model type's defaults, without those of a search
+    given: dict[str, Any] = field(default_factory=dict)
+    row_time: str | None = None  # The time column to validate by, unless an option says otherwise
 
-    title: ClassVar[str] = "This model"  # As a message's subject
+    title: ClassVar[str] = "This model"  # How a message names the model
     trains_online: ClassVar[bool] = False
 
     def group(self, kind: type[Group], prefix: str = "") -> Group:
-        """A group that the model lacks has its defaults."""
-        found = (
-            each for at, each in self.groups if isinstance(each, kind) and at.startswith(prefix)
-        )
-        return next(found, None) or kind()
+        """The first group of this class under `prefix`, or its defaults if the model has none."""
+        for group_prefix, group in self.groups:
+            if isinstance(group, kind) and group_prefix.startswith(prefix):
+                return group
+        return kind()
 
     @property
     def own_options(self) -> OptionGroup:
+        """The options that are specific to this model, which are always the first group."""
         return self.groups[0][1]
 
     @property
@@ -60,8 +68,8 @@ class TrainSettings:
         return self.group(declared.NegativeOptions)
 
     @property
-    def validation(self) -> declared.ValidationOptions:
-        return self.group(declared.ValidationOptions)
+    def validation(self) -> ValidationOptions:
+        return self.group(ValidationOptions)
 
     @property
     def embedding(self) -> EmbeddingOptions:
@@ -97,19 +105,27 @@ class TrainSettings:
 
     @property
     def needs_new_process(self) -> bool:
-        """Whether a used worker will not do: a module may have been edited, or threads must be set."""
+        """Whether training needs a fresh worker process.
+
+        A user's module may have been edited since a worker imported it, and threads can be set only
+        at the start.
+        """
         return self.model_type.module is not None
 
     def suited_to(
         self, rows: int, features: list[Feature], earlier: Mapping[str, Any] | None = None
     ) -> "TrainSettings":
-        """A copy with the defaults that depend on the data, and on a warm start's `earlier` options."""
+        """Returns settings with the defaults that depend on the data filled in.
+
+        `earlier` has the options of the version that a warm start begins from.
+        """
         return self
 
     def check_family_options(self) -> None:
-        """Refuses what only this family rules out. The checks of all models have passed."""
+        """Refuses what only this family rules out. It runs after the checks that all models share."""
 
     def for_column(self, feature: Categorical) -> EmbeddingOptions:
+        """The embedding.* options for one feature, whose own arguments override the statement's."""
         options = self.embedding
         if feature.options:
             options = options.model_copy(update=check_column_options(feature.options))

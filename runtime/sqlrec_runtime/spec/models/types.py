@@ -1,4 +1,9 @@
-"""What a family declares about each of its models. Declaring imports nothing heavy."""
+"""ModelType: the declaration of one model that TO TRAIN can name, such as DeepFM.
+
+A declaration says which options and columns the model takes, and what it can do. It imports nothing
+heavy, so that statements are checked quickly. A *family* is a group of models with one
+implementation, and `catalog/table.py` lists them all.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,28 +16,30 @@ from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.options import shared as declared
 from sqlrec_runtime.spec.options.declaration import Groups, OptionError, OptionGroup
 from sqlrec_runtime.spec.options.search import PREFIXES, TuneOptions
+from sqlrec_runtime.spec.options.validation import ValidationOptions
 
-REPORT_FILE = "report.arrow"
+REPORT_FILE = "report.arrow"  # In a stored version: the table of a model with `has_report`
 
 Purpose = Literal["classifier", "regressor"]
 
 
 @dataclass(frozen=True)
 class ModelType:
-    """A family subclasses this, and overrides what its models do differently."""
+    """The declaration of a model. A family subclasses this for what its models do differently."""
 
     name: str
-    options: type[OptionGroup]
-    summary: str
-    groups: tuple[str, ...] = (DEFAULT_GROUP,)  # What its columns may be FOR
+    options: type[OptionGroup]  # The options that are specific to this model
+    summary: str  # One line for help and docs
+    groups: tuple[str, ...] = (DEFAULT_GROUP,)  # The names that may follow COLUMN … FOR
     purpose: Purpose | None = None  # Without one, the label decides.
-    defaults: tuple[tuple[str, Any], ...] = ()  # For shared options
-    space: tuple[tuple[str, Any], ...] = ()  # The range. and choice. options of tune.* alone
-    has_vectors: bool = False  # Of users and of items, for TO EMBED
+    defaults: tuple[tuple[str, Any], ...] = ()  # The model's own defaults for shared options
+    # What to search if a statement has tune.* but no range.* or choice.* option
+    space: tuple[tuple[str, Any], ...] = ()
+    has_vectors: bool = False  # Whether it has vectors of users and items, for TO EMBED
     aliases: tuple[str, ...] = ()  # SQLFlow's names for it
-    renames: tuple[tuple[str, str], ...] = ()  # SQLFlow's names for its options, each with ours
+    renames: tuple[tuple[str, str], ...] = ()  # Pairs of SQLFlow's name for an option and sqlrec's
 
-    # Its subclasses of TrainSettings and of the four policies, where it needs any
+    # The model's subclasses of TrainSettings and of the four policies. None means the base class.
     settings_class: ClassVar[type | None] = None
     column_policy: ClassVar[type | None] = None
     validation_policy: ClassVar[type | None] = None
@@ -40,42 +47,44 @@ class ModelType:
     warm_start_policy: ClassVar[type | None] = None
 
     takes_several_labels: ClassVar[bool] = False
-    id_groups: ClassVar[tuple[str, ...]] = ()  # The groups whose first column is an id, as it is
-    list_metric: ClassVar[str | None] = None  # Its default, if only its lists can be measured
+    # The groups whose first column is an id, whatever its type
+    id_groups: ClassVar[tuple[str, ...]] = ()
+    # The default metric of a model that can be measured only by its lists
+    list_metric: ClassVar[str | None] = None
     starts_warm: ClassVar[bool] = True  # Whether USING may name a version to go on from
-    has_signals: ClassVar[bool] = (
-        False  # Whose importance TO EXPLAIN gives, in the place of columns'
-    )
-    has_report: ClassVar[bool] = False  # A table from its fit, which TO TRAIN shows
+    # Whether TO EXPLAIN gives the importance of signals (statistics of events) instead of columns
+    has_signals: ClassVar[bool] = False
+    has_report: ClassVar[bool] = False  # Whether its fit yields a table, which TO TRAIN shows
     extra_output: ClassVar[str | None] = None  # What predict.extra_outputs adds
 
     @property
     def prefix(self) -> str:
-        """What the names of its own options start with."""
+        """The prefix of the model's own options."""
         return "model."
 
     @property
     def own_groups(self) -> Groups:
-        """The options that set it apart, as the docs list them."""
+        """The option groups that are specific to this model, as the docs list them."""
         return [(self.prefix, self.options)]
 
     @property
     def help_groups(self) -> Groups:
+        """The option groups that the model's help shows."""
         return [*self.own_groups, ("model.", declared.TaskOptions)]
 
     @property
     def validates_by_time(self) -> bool:
-        """Whether it holds out the latest of all rows, where they have a time."""
+        """Whether the model validates on the latest rows, if the rows have a time."""
         return not self.why_ignored("validation.by")
 
     @property
     def clause_groups(self) -> tuple[str, ...]:
-        """All that may follow COLUMN … FOR."""
+        """All names that may follow COLUMN … FOR, including time where it applies."""
         return (*self.groups, "time") if self.validates_by_time else self.groups
 
     @property
     def module(self) -> str | None:
-        """A user's module that it imports and runs."""
+        """The user's module that defines the model. None for a built-in model."""
         return None
 
     @property
@@ -84,44 +93,46 @@ class ModelType:
         return self.purpose == "classifier"
 
     def with_our_names(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """A copy of the options, with SQLFlow's names replaced by sqlrec's."""
         values = dict(values)
-        for prefix, (theirs, ours) in product(("", *PREFIXES), self.renames):
-            if prefix + theirs not in values:
+        for prefix, (alias, name) in product(("", *PREFIXES), self.renames):
+            if prefix + alias not in values:
                 continue
-            if prefix + ours in values:
-                message = f"{theirs} is another name for {ours}. Give one."
-                raise OptionError(prefix + theirs, message, in_value=False)
-            values[prefix + ours] = values.pop(prefix + theirs)
+            if prefix + name in values:
+                message = f"{alias} is another name for {name}. Give one."
+                raise OptionError(prefix + alias, message, in_value=False)
+            values[prefix + name] = values.pop(prefix + alias)
         return values
 
     def option_groups(self, values: Mapping[str, Any]) -> Groups:
-        """All that it takes, its own first. Some groups may depend on `values`."""
+        """All the option groups that the model takes, its own first. Some may depend on `values`."""
         return [
             (self.prefix, self.options),
             ("model.", declared.TaskOptions),
             *self.family_groups(values),
             ("train.", declared.TrainOptions),
             ("train.", declared.NegativeOptions),
-            ("validation.", declared.ValidationOptions),
+            ("validation.", ValidationOptions),
             ("tune.", TuneOptions),
         ]
 
     def family_groups(self, values: Mapping[str, Any]) -> Groups:
+        """The option groups that the models of this family add to the common ones."""
         return [("embedding.", declared.AdmissionOptions)]
 
     def takes_undeclared(self, option: str) -> bool:
-        """Whether it passes such an option on, unchecked."""
+        """Whether an option that no group declares is passed on to the model, unchecked."""
         return False
 
     def why_ignored(self, option: str) -> str | None:
-        """The reason, if an option that scripts may bring means nothing to it."""
+        """Why the option is accepted but has no effect on this model. None if it is not ignored."""
         return None
 
     def check_installed(self) -> None:
-        """Fails if it needs something that this machine lacks."""
+        """Raises an Error if the model needs a package that is not installed."""
 
     def column_fault(self, groups: Collection[str], has_history: bool) -> str | None:
-        """What a statement's COLUMN clauses lack, given the groups that they name."""
+        """An error message if the COLUMN clauses, which name these `groups`, lack something."""
         return None
 
     def counts_splits(self, options: Mapping[str, Any]) -> bool:
@@ -129,7 +140,7 @@ class ModelType:
         return False
 
     def describe_positive(self, label: Label) -> str:
-        """What a positive row is to a model that finds items, to follow "Each row is"."""
+        """Says what a positive row means to a model that finds items. It follows "Each row is"."""
         return "a positive pair. The negatives are the other items of its batch."
 
     def event_columns(
@@ -143,7 +154,7 @@ class ModelType:
         return model.columns
 
     def require_scorer(self, model: ModelMetadata, what: str) -> None:
-        """Fails if it has no scorer of rows, which `what` needs."""
+        """Raises an Error if the model cannot score rows. `what` names the feature that needs it."""
 
     def require_ranker(self, model: ModelMetadata) -> None:
-        """Fails if it cannot follow THEN."""
+        """Raises an Error if the model cannot follow THEN."""

@@ -1,4 +1,7 @@
-"""Which rows are held out, how they are measured, and whether a refit follows."""
+"""Decides from a training's options whether and how it validates, and whether it refits.
+
+To *refit* is to train again on all rows once the model has been validated.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,30 +14,32 @@ from sqlrec_runtime.spec.options.metrics import metrics_for
 
 @dataclass(frozen=True)
 class ValidationPolicy:
-    """A family subclasses this for what it does differently, and names it in its ModelType."""
+    """The default policy for validation. A family of models names its own subclass in its ModelType."""
 
     settings: TrainSettings
 
     @property
     def validates(self) -> bool:
+        """Whether the options call for holding out rows."""
         if self.asks_for_a_random_split and self.settings.validation.split != 0:
             return self.settings.train.online_by is None
         return self.is_needed or bool(self.settings.validation.split)
 
     @property
     def is_needed(self) -> bool:
+        """Whether early stopping, a search or a validation.* option depends on held-out rows."""
         asked = self.asked_options().keys() - {"split", "group"}
         return self.settings.stops_early or bool(asked or self.settings.space)
 
     def asked_options(self) -> dict[str, Any]:
-        """The validation options that ask for something. To decline a refit asks for nothing."""
+        """The validation.* options that differ from their defaults, apart from refit = false."""
         exclude = set() if self.settings.validation.refit else {"refit"}
         asked = self.settings.validation.model_dump(exclude_defaults=True, exclude=exclude)
         return asked | self.settings.group(PeriodOptions).model_dump(exclude_defaults=True)
 
     @property
     def asks_for_a_random_split(self) -> bool:
-        """Whether it has validation.by = none."""
+        """Whether the statement has validation.by = none."""
         return (
             self.settings.validation.by is None
             and "by" in self.settings.validation.model_fields_set
@@ -56,7 +61,11 @@ class ValidationPolicy:
 
     @property
     def refits(self) -> bool:
-        """The latest rows say most about those to come, so a model is not saved without them."""
+        """Whether the model is trained again on all rows.
+
+        By default it is if the latest rows were held out, since they say most about the rows to
+        come.
+        """
         if self.settings.validation.refit is not None:
             return self.settings.validation.refit
         return self.latest_by is not None and self.settings.model_type.validates_by_time
@@ -65,7 +74,7 @@ class ValidationPolicy:
         """The metrics that validation reports."""
         asked = self.settings.validation.metrics
         group = self.settings.validation.group
-        if not asked and self.settings.ranks:  # Errors mean nothing for its scores.
+        if not asked and self.settings.ranks:  # Its scores only give an order.
             return ["ndcg@10"] if group else []
         return metrics_for(label, asked, group)
 

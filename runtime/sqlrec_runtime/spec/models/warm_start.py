@@ -1,4 +1,8 @@
-"""What a warm start inherits, and what it may not change."""
+"""Decides which options a warm start inherits, and refuses the changes that it cannot make.
+
+A *warm start* is a TO TRAIN with USING, which goes on training a stored version: its *base*.
+*Typed* options are those that the statement itself gives.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -19,10 +23,11 @@ _NOT_INHERITED = ("train.", "validation.", "tune.", "model.weight_column")
 
 @dataclass(frozen=True)
 class WarmStartPolicy:
-    """A family subclasses this for what it does differently, and names it in its ModelType."""
+    """The default policy for warm starts. A family of models names its own subclass in its ModelType."""
 
     model_type: ModelType
-    # Of the options of a training, those that carry over. This one goes with the learning rates.
+    # The exceptions to _NOT_INHERITED. train.average is one because the learning rates depend on
+    # it.
     also_inherited: ClassVar[tuple[str, ...]] = ("train.average",)
 
     def is_fixed(self, option: str, earlier: Mapping[str, Any]) -> bool:
@@ -30,7 +35,7 @@ class WarmStartPolicy:
         return False
 
     def overridden(self, option: str, typed: Mapping[str, Any]) -> bool:
-        """Whether a warm start that types these options does not inherit that one."""
+        """Whether the `typed` options keep `option` from being inherited."""
         return False
 
     def check_change(
@@ -40,7 +45,10 @@ class WarmStartPolicy:
         pairs: list[tuple[Feature, Feature]],
         base: str,
     ) -> None:
-        """Refuses any other change that the stored state does not suit."""
+        """Refuses any other change that the stored weights do not suit.
+
+        `pairs` has each feature as it was and as it is now. `base` is the stored version's title.
+        """
 
     def updates_once(
         self, settings: TrainSettings, earlier: Mapping[str, Any], validation_rows: int
@@ -56,6 +64,7 @@ def warm_start_policy(model_type: ModelType) -> WarmStartPolicy:
 def inherited_options(
     base: ModelMetadata, model: ModelType, typed: Mapping[str, Any]
 ) -> dict[str, Any]:
+    """The options of a warm start: those that it inherits from `base`, overridden by `typed`."""
     _require_same_model(base, model)
     changed = {**typed, **read_space(typed)}
     policy = warm_start_policy(model)
@@ -76,6 +85,7 @@ def inherited_options(
 def check_inheritance(
     base: ModelMetadata, settings: TrainSettings, features: list[Feature], label: Label
 ) -> None:
+    """Raises an Error if the model, a fixed option, the label or a feature differs from the base's."""
     model = settings.model_type
     _require_same_model(base, model)
     before = read_settings(model, base.options)
@@ -86,9 +96,10 @@ def check_inheritance(
         is_label_option = name in ("model.n_classes", "model.label_vocabulary")
         if policy.is_fixed(name, old) and not is_label_option and old.get(name) != new.get(name):
             raise cannot_change(base.title, name, old.get(name), new.get(name))
-    if [replace(each, column="") for each in label.parts] != [
-        replace(each, column="") for each in base.labels
-    ]:
+    # The label's column may be renamed, but nothing else about the label may change.
+    new_labels = [replace(part, column="") for part in label.parts]
+    old_labels = [replace(part, column="") for part in base.labels]
+    if new_labels != old_labels:
         raise Error(
             f"{base.title} predicts {base.label.column}, and a warm start cannot change that."
         )
@@ -118,12 +129,13 @@ def _check_features(
     warm_start_policy(settings.model_type).check_change(before, settings, pairs, base.title)
 
 
-def _check_vocabulary(base: ModelMetadata, was: EmbeddingOptions, now: EmbeddingOptions) -> None:
-    sizes = ("bloom_capacity", "bloom_error") if was.admission == "bloom" else ()
+def _check_vocabulary(base: ModelMetadata, old: EmbeddingOptions, new: EmbeddingOptions) -> None:
+    """Refuses to change the embedding options that fix the layout of a stored vocabulary."""
+    sizes = ("bloom_capacity", "bloom_error") if old.admission == "bloom" else ()
     for name in ("admission", "fallback_buckets", "dynamic_dim", *sizes):
-        if getattr(was, name) != getattr(now, name):
+        if getattr(old, name) != getattr(new, name):
             raise cannot_change(
-                base.title, f"embedding.{name}", getattr(was, name), getattr(now, name)
+                base.title, f"embedding.{name}", getattr(old, name), getattr(new, name)
             )
 
 
@@ -136,6 +148,7 @@ def _require_same_model(base: ModelMetadata, model: ModelType) -> None:
 
 
 def cannot_change(base: str, name: str, old: Any, new: Any) -> OptionError:
+    """The error for an option whose value differs from the one in the version `base`."""
     return OptionError(
         name,
         f"{name} is {old} in {base}, and a warm start cannot change it to {new}. "

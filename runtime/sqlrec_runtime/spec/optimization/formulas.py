@@ -1,4 +1,8 @@
-"""The objective and the rules of TO MAXIMIZE and TO MINIMIZE, parsed into linear expressions."""
+"""Parses the objective and the rules (constraints) of TO MAXIMIZE and TO MINIMIZE into syntax trees.
+
+The *unknown* is the variable to solve for, which has one value for each row of the query. A formula
+must be linear in it. `optimization/problem.py` turns the trees into matrices.
+"""
 
 import math
 import re
@@ -20,11 +24,11 @@ _TOKEN = re.compile(
 )
 _COMPARISONS = {"<=": "<=", ">=": ">=", "=": "=", "==": "="}
 
-Span = tuple[int, int]
+Span = tuple[int, int]  # The start and the end of a stretch of a formula's text
 
 
 class FormulaError(Error):
-    """The front turns `span`, a stretch of the formula's text, into a caret."""
+    """A formula is wrong. `span` says where, so that the message can point at it."""
 
     def __init__(self, message: str, span: Span) -> None:
         super().__init__(message)
@@ -44,17 +48,21 @@ class Column:
 
 @dataclass(frozen=True)
 class Unknown:
+    """A mention of the variable to solve for."""
+
     span: Span
 
 
 @dataclass(frozen=True)
 class Sum:
+    """SUM(…) over all rows, or over each group of a rule's GROUP BY."""
+
     inside: "Term"
 
 
 @dataclass(frozen=True)
 class Operation:
-    """In a product or a quotient, only the left side may hold the unknown."""
+    """One of + - * /. In a product or a quotient, only the left side may hold the unknown."""
 
     operator: str
     left: "Term"
@@ -75,12 +83,12 @@ class Formula:
 
     @property
     def has_sum(self) -> bool:
-        return _holds(self.term, Sum)
+        return _contains(self.term, Sum)
 
     @property
     def columns(self) -> list[Column]:
-        found = [each for each in _terms(self.term) if isinstance(each, Column)]
-        return [*found, self.group_by] if self.group_by else found
+        columns = [each for each in _walk(self.term) if isinstance(each, Column)]
+        return [*columns, self.group_by] if self.group_by else columns
 
     def __str__(self) -> str:
         return f"the rule {self.text}" if self.comparison else "the objective"
@@ -94,18 +102,20 @@ def parse_rule(text: str, unknown: str) -> Formula:
     return _Parser(text, unknown).rule()
 
 
-def _terms(term: Term, into_sums: bool = True) -> Iterator[Term]:
+def _walk(term: Term, into_sums: bool = True) -> Iterator[Term]:
+    """Yields a term and all terms within it, from left to right."""
     waiting = [term]
     while waiting:
-        yield (term := waiting.pop())
+        term = waiting.pop()
+        yield term
         if isinstance(term, Operation):
             waiting += [term.right, term.left]
         elif isinstance(term, Sum) and into_sums:
             waiting.append(term.inside)
 
 
-def _holds(term: Term, kind: type) -> bool:
-    return any(isinstance(each, kind) for each in _terms(term))
+def _contains(term: Term, kind: type) -> bool:
+    return any(isinstance(each, kind) for each in _walk(term))
 
 
 class _Token(NamedTuple):
@@ -115,7 +125,7 @@ class _Token(NamedTuple):
 
 
 class _Parser:
-    """Each method reads the rule in its docstring."""
+    """A recursive-descent parser. A docstring in grammar notation says what its method reads."""
 
     def __init__(self, text: str, unknown: str) -> None:
         self._unknown = unknown
@@ -138,18 +148,21 @@ class _Parser:
         """expression"""
         term = self._expression()
         self._finish(term, "an operator, CONSTRAINT or WITH")
-        for each in _terms(term, into_sums=False):
-            if isinstance(each, Column | Unknown):
+        for part in _walk(term, into_sums=False):
+            if isinstance(part, Column | Unknown):
                 message = "The objective is one number, so this must stand inside SUM(…)."
-                raise FormulaError(message, each.span)
+                raise FormulaError(message, part.span)
         return Formula(self._text, term)
 
     def rule(self) -> Formula:
         """expression (<= | >= | =) expression [GROUP BY column]"""
         left = self._expression()
-        if not (sign := self._accept(*_COMPARISONS)):
+        sign = self._accept(*_COMPARISONS)
+        if sign is None:
             if isinstance(left, Column) and self._next.kind == "end":
-                message = "This is no rule. GROUP BY takes one column: join several in the query."
+                message = (
+                    "This is not a rule. GROUP BY takes one column: join several in the query."
+                )
                 raise FormulaError(message, left.span)
             raise self._unexpected("an operator, or one of <=, >= and =")
         term = Operation("-", left, self._expression())
@@ -162,19 +175,24 @@ class _Parser:
         if group_by and not rule.has_sum:
             message = "A rule without SUM holds for each row. Add SUM, or leave GROUP BY out."
             raise FormulaError(message, group_by.span)
-        for each in _terms(term, into_sums=False) if rule.has_sum else ():
-            if isinstance(each, Unknown):
-                message = (
-                    f"A rule with SUM is about many rows, so {self._unknown} must be in a SUM."
-                )
-                raise FormulaError(message, each.span)
+        if rule.has_sum:
+            self._refuse_unknown_outside_sum(term)
         return rule
 
-    def _finish(self, term: Term, wanted: str) -> None:
+    def _refuse_unknown_outside_sum(self, term: Term) -> None:
+        message = f"A rule with SUM is about many rows, so {self._unknown} must be in a SUM."
+        for part in _walk(term, into_sums=False):
+            if isinstance(part, Unknown):
+                raise FormulaError(message, part.span)
+
+    def _finish(self, term: Term, expected: str) -> None:
+        """Checks that the text has ended, and that the formula mentions the unknown."""
         if self._next.kind != "end":
-            raise self._unexpected(wanted)
-        if not _holds(term, Unknown):
-            message = f"This does not hold {self._unknown}, the unknown that variables names."
+            raise self._unexpected(expected)
+        if not _contains(term, Unknown):
+            message = (
+                f"This formula does not use {self._unknown}, the unknown that variables names."
+            )
             raise FormulaError(message, self._whole)
 
     def _expression(self) -> Term:
@@ -190,8 +208,8 @@ class _Parser:
         term = self._factor()
         while sign := self._accept("*", "/"):
             other = self._factor()
-            if _holds(other, Unknown):
-                if sign.text == "/" or _holds(term, Unknown):
+            if _contains(other, Unknown):
+                if sign.text == "/" or _contains(term, Unknown):
                     how = "divides by" if sign.text == "/" else f"multiplies {self._unknown} by"
                     raise FormulaError(
                         f"The problem is non-linear: this {how} {self._unknown}. "
@@ -215,7 +233,8 @@ class _Parser:
         token = self._next
         if token.kind == "number":
             self._index += 1
-            if not math.isfinite(value := float(token.text)):
+            value = float(token.text)
+            if not math.isfinite(value):
                 raise FormulaError("This number is too large.", token.span)
             return Constant(value)
         if token.text == "(":
@@ -240,19 +259,24 @@ class _Parser:
         self._depth -= 1
         return term
 
-    def _column(self, wanted: str) -> Column:
+    def _column(self, expected: str) -> Column:
         kind, text, span = self._next
         if kind not in ("word", "quoted"):
-            raise self._unexpected(wanted)
+            raise self._unexpected(expected)
         self._index += 1
-        return Column(text if kind == "word" else text[1:-1].replace(text[0] * 2, text[0]), span)
+        if kind == "word":
+            return Column(text, span)
+        quote = text[0]
+        return Column(text[1:-1].replace(quote + quote, quote), span)
 
     @property
     def _next(self) -> _Token:
         return self._tokens[self._index]
 
     def _accept(self, *texts: str) -> _Token | None:
-        if (token := self._next).text.upper() not in texts:
+        """Consumes and returns the next token if it is one of `texts`."""
+        token = self._next
+        if token.text.upper() not in texts:
             return None
         self._index += 1
         return token
@@ -261,7 +285,7 @@ class _Parser:
         if not self._accept(text):
             raise self._unexpected(text if text.isalpha() else f"'{text}'")
 
-    def _unexpected(self, wanted: str) -> FormulaError:
+    def _unexpected(self, expected: str) -> FormulaError:
         text = self._next.text[:40]
         hints = {
             "<": " For whole numbers, a < b is a <= b - 1.",
@@ -269,5 +293,5 @@ class _Parser:
             "^": " A power of the unknown is non-linear. That of a column belongs in the query.",
             ".": " Name a column as the query returns it, without its table.",
         }
-        message = f"Expected {wanted}, but found {text or 'the end of the formula'}."
+        message = f"Expected {expected}, but found {text or 'the end of the formula'}."
         return FormulaError(message + hints.get(text, ""), self._next.span)

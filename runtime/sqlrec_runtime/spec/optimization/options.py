@@ -1,4 +1,8 @@
-"""The options of TO MAXIMIZE and TO MINIMIZE, and what they say of the unknown."""
+"""The options of TO MAXIMIZE and TO MINIMIZE.
+
+The *unknown* is the variable to solve for. It has one value for each row of the query, and its
+*keys* are the columns that identify a row.
+"""
 
 import math
 import re
@@ -22,6 +26,8 @@ SOLVERS = {"highs": "The solver", "glpk": "SQLFlow's solver. HiGHS takes its pla
 
 
 class Domain(NamedTuple):
+    """The values that the unknown can take. Both bounds are included."""
+
     lower: float
     upper: float
     is_integer: bool
@@ -51,14 +57,16 @@ _VARIABLES = re.compile(r"([^(),]++)(?:\(([^()]++)\))?")
 
 class UnknownOptions(OptionGroup):
     variables: str | None = option(
-        None, 'The unknown, and the columns that label its rows: "pick(user_id, item_id)".'
+        None,
+        "The name of the unknown to solve for, and the columns that identify its rows, as in "
+        '"pick(user_id, item_id)".',
     )
     var_type: _DomainName | None = option(None, "The values that the unknown can take.")
 
 
 class SolverOptions(OptionGroup):
     seconds: Seconds | None = option(
-        None, "Stop after this long with the best solution so far, and say so."
+        None, "Stop after this many seconds, and write the best solution so far with a warning."
     )
 
 
@@ -67,6 +75,8 @@ OPTIMIZATION_GROUPS: Groups = [("solver.", SolverOptions), ("", UnknownOptions)]
 
 @dataclass(frozen=True)
 class OptimizationSettings:
+    """The checked options of one problem."""
+
     unknown: str
     keys: list[str]
     domain: Domain
@@ -74,30 +84,35 @@ class OptimizationSettings:
 
     @classmethod
     def read(cls, values: Mapping[str, object]) -> "OptimizationSettings":
-        given = read_group(UnknownOptions, "", values)
-        if given.variables is None or given.var_type is None:
+        options = read_group(UnknownOptions, "", values)
+        if options.variables is None or options.var_type is None:
             raise OptionError(
-                "variables" if given.variables is None else "var_type",
+                "variables" if options.variables is None else "var_type",
                 'Name the unknown and its type, as in WITH variables = "pick(user_id, item_id)", '
                 'var_type = "Binary".',
             )
-        found = _VARIABLES.fullmatch(given.variables.strip())
-        names = [found[1], *(found[2] or found[1]).split(",")] if found else [""]
+        match = _VARIABLES.fullmatch(options.variables.strip())
+        names = [""]
+        if match:
+            key_list = match[2] or match[1]  # Without brackets, the unknown's name is the key too.
+            names = [match[1], *key_list.split(",")]
         unknown, *keys = (name.strip().strip('"`') for name in names)
         if not (unknown and all(keys)):
             message = 'Write one unknown and its key columns, as in "pick(user_id, item_id)".'
             raise OptionError("variables", message)
         folded = {key.casefold() for key in keys}
         if len(folded) < len(keys):
-            raise OptionError("variables", "A key is named twice.")
-        if keys[1:] and unknown.casefold() in folded:
+            raise OptionError("variables", "A key is named twice. Remove one.")
+        if len(keys) > 1 and unknown.casefold() in folded:
             raise OptionError("variables", f"{unknown} is a key. Give the unknown another name.")
         seconds = read_group(SolverOptions, "solver.", values).seconds
-        return cls(unknown, keys, DOMAINS[given.var_type], seconds)
+        return cls(unknown, keys, DOMAINS[options.var_type], seconds)
 
     @property
     def result_column(self) -> str:
-        return self.unknown + "_value" * (self.unknown.casefold() == self.keys[0].casefold())
+        """The name of the solution's column, which must differ from that of the key."""
+        is_also_the_key = self.unknown.casefold() == self.keys[0].casefold()
+        return f"{self.unknown}_value" if is_also_the_key else self.unknown
 
 
 def ignored_solver_options(names: Iterable[str]) -> dict[str, str]:
@@ -106,9 +121,10 @@ def ignored_solver_options(names: Iterable[str]) -> dict[str, str]:
     for name in names:
         if name.startswith(("data.", "worker.")):
             reasons[name] = "the problem is solved on this machine."
-        elif name.startswith("solver.") and name[7:] not in SolverOptions.model_fields:
-            near = closest(name[7:], SolverOptions.model_fields)
-            reasons[name] = "HiGHS is not given it." + (
-                f" Did you mean solver.{near}?" * bool(near)
-            )
+        elif name.startswith("solver."):
+            short_name = name.removeprefix("solver.")
+            if short_name not in SolverOptions.model_fields:
+                likely_name = closest(short_name, SolverOptions.model_fields)
+                hint = f" Did you mean solver.{likely_name}?" if likely_name else ""
+                reasons[name] = f"it is not passed to the solver, HiGHS.{hint}"
     return reasons

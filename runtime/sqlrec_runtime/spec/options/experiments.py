@@ -1,4 +1,7 @@
-"""The options of experiments, and of the statements that compare their arms."""
+"""The options of online experiments (A/B tests), of TO COMPARE, and of SHOW EXPERIMENT.
+
+An *arm* is one of the variants that are compared: the control, or a treatment.
+"""
 
 from typing import Annotated, Literal
 
@@ -21,13 +24,16 @@ from sqlrec_runtime.spec.values.durations import seconds_of_length
 
 MAX_METRICS = 100
 MAX_BEFORE = 10
-_FINAL = "Gives the narrower intervals of a single planned look, which fail if you look often."
+_FINAL_DESCRIPTION = (
+    "Give narrower intervals, which are valid only if you look at the result once, at a time that "
+    "you planned beforehand."
+)
 
 Method = Literal["split", "interleave"]
 
 
 def _as_arm(value: object) -> object:
-    """An arm may well be called none, which the language reads as no value."""
+    """Turns a value into an arm's name. An arm may be called none, which is parsed as NULL."""
     if value is None or isinstance(value, bool | int | float):
         return str(value).lower()
     return value
@@ -67,25 +73,34 @@ OneColumn = Annotated[ColumnName, BeforeValidator(_one_column)]
 
 class CompareOptions(OptionGroup):
     metrics: Metrics | None = option(
-        None, "What to compare. By default, the other numeric and boolean columns."
+        None,
+        "The columns to compare between the arms. The default is every numeric or boolean column "
+        "that has no other role.",
     )
     control: Annotated[str | None, BeforeValidator(_as_arm)] = option(
         None,
-        "The arm to compare with. By default the one named control, or else the first by name.",
+        "The arm that the others are compared with. The default is the one named control, or else "
+        "the first by name.",
     )
     unit: OneColumn | None = option(
-        None, "What was assigned to the arms, such as a user. Its rows are summed first."
+        None,
+        "The column that identifies what was assigned to the arms, such as a user. The rows of "
+        "each unit are summed first.",
     )
     per: OneColumn | None = option(
-        None, "A denominator for every metric: with impressions, clicks become a click rate."
+        None,
+        "The column to divide every metric by. For example, clicks per impressions is a click "
+        "rate.",
     )
     before: Annotated[Names, _at_most(MAX_BEFORE)] = option(
-        [], "Columns from before the experiment, which narrow the intervals (CUPED)."
+        [],
+        "Columns that were measured before the experiment. Adjusting for them narrows the "
+        "intervals (CUPED).",
     )
     shares: Annotated[list[Positive], Listed, AfterValidator(_not_empty)] | None = option(
         None, "The arms' planned shares, in the order of their names. By default they are equal."
     )
-    final: bool = option(False, _FINAL)
+    final: bool = option(False, _FINAL_DESCRIPTION)
 
 
 class ExperimentOptions(OptionGroup):
@@ -93,33 +108,39 @@ class ExperimentOptions(OptionGroup):
         0.5, "The share of the users who get the treatment."
     )
     method: Annotated[Method, Folded] = option(
-        "split", "Whether each user gets one arm's list, or both lists merged."
+        "split",
+        "split gives each user the list of one arm. interleave gives each user both arms' lists, "
+        "merged.",
     )
 
 
 class FeedOptions(OptionGroup):
     skip_shown: Annotated[str | int | float, AfterValidator(_checked_length)] | None = option(
-        None, "For a treatment: leave out what the user was shown within this length of time."
+        None,
+        "In a treatment's lists, leave out the items that the user was shown within this length "
+        "of time.",
     )
 
 
-# A treatment's lists are served, so they have no GIVEN, and the request says what a reply holds.
+# A treatment's lists come from the server, so they have no GIVEN clause, and each request says
+# which details its reply holds.
+_SERVED_OPTIONS = [name for name in RecommendOptions.model_fields if name != "given"]
 TREATMENT_GROUPS: Groups = [
-    (
-        "recommend.",
-        only(RecommendOptions, *(n for n in RecommendOptions.model_fields if n != "given")),
-    ),
+    ("recommend.", only(RecommendOptions, *_SERVED_OPTIONS)),
     ("recommend.", only(ExploreOptions, "explore")),
     ("recommend.", FeedOptions),
 ]
 
 
 class ResultOptions(OptionGroup):
-    """An experiment already has its arms, its units and its shares."""
+    """The compare.* options of SHOW EXPERIMENT, which already knows the arms, units and shares."""
 
     metrics: Metrics | None = option(
         None,
-        "Kinds of event, value or lists. By default, the goal, all kinds that occur, and value.",
+        "What to compare: kinds of event, value (the events' value), or lists (how many lists a "
+        "user got). The default is the goal, every kind that occurs, and value.",
     )
-    per: OneColumn | None = option(None, "One of those, as a denominator for every metric.")
-    final: bool = option(False, _FINAL)
+    per: OneColumn | None = option(
+        None, "What to divide every metric by: a kind of event, value, or lists."
+    )
+    final: bool = option(False, _FINAL_DESCRIPTION)

@@ -1,11 +1,14 @@
-"""Which options each statement and model takes, and the check of their names."""
+"""Lists the option groups that each statement takes, and checks options against such groups.
+
+A group (see declaration.py) is a pydantic model of the options under one prefix. The options of TO
+TRAIN depend on the model, and are read in spec/models/reading.py.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sqlrec_runtime.errors import closest, listing, suggest
 from sqlrec_runtime.spec.options import refused_names
-from sqlrec_runtime.spec.options import shared as declared
 from sqlrec_runtime.spec.options import verbs as verb_options
 from sqlrec_runtime.spec.options.declaration import (
     Group,
@@ -17,19 +20,20 @@ from sqlrec_runtime.spec.options.declaration import (
 from sqlrec_runtime.spec.options.ignored import ignored_options
 from sqlrec_runtime.spec.options.optimizers import OPTIMIZERS
 from sqlrec_runtime.spec.options.shared import EmbeddingOptions
+from sqlrec_runtime.spec.options.validation import GroupOptions, IntervalOptions
 
-_LISTS = "recommend.", verb_options.RecommendOptions
-# The verbs whose options the worker reads too
+_RECOMMEND_GROUP = "recommend.", verb_options.RecommendOptions
+# By the word after TO. These are the statements whose options the worker process reads too.
 STATEMENT_GROUPS: dict[str, Groups] = {
     "PREDICT": [("predict.", verb_options.PredictOptions)],
     "EVALUATE": [
-        ("validation.", declared.IntervalOptions),
+        ("validation.", IntervalOptions),
         ("evaluate.", verb_options.EvaluateOptions),
-        _LISTS,
+        _RECOMMEND_GROUP,
     ],
     "EXPLAIN": [("summary.", verb_options.SummaryOptions), ("", verb_options.ExplainOptions)],
     "RECOMMEND": [
-        _LISTS,
+        _RECOMMEND_GROUP,
         ("recommend.", verb_options.DetailOptions),
         ("recommend.", verb_options.ExploreOptions),
         ("predict.", verb_options.WorkerOptions),
@@ -37,53 +41,60 @@ STATEMENT_GROUPS: dict[str, Groups] = {
     "EMBED": [("embed.", verb_options.EmbedOptions)],
     "PROMOTE": [
         ("promote.", verb_options.PromoteOptions),
-        ("validation.", declared.GroupOptions),
-        _LISTS,
+        ("validation.", GroupOptions),
+        _RECOMMEND_GROUP,
     ],
     "MONITOR": [("monitor.", verb_options.MonitorOptions)],
 }
 
 
 def check_names(names: Iterable[str], groups: Groups, owner: str) -> None:
+    """Raises an OptionError for a name that no group declares. `owner` is the message's subject."""
     known = names_in(groups)
     for name in names:
         if name not in known:
-            hint = _remedy(name, known) or _likely_names(name, known)
+            hint = _remedy(name, known) or _spelling_hint(name, known)
             raise OptionError(name, f"{owner} has no option {name}.{hint}", in_value=False)
 
 
 def _remedy(name: str, known: list[str]) -> str | None:
-    """For a name that is spelt right, but not taken here."""
+    """Advice for a name that is spelled right but is not accepted here, if there is any."""
     prefix, _, short = name.rpartition(".")
     if name in refused_names.OPTIONS:
         return f" {refused_names.OPTIONS[name]}"
     if prefix == "loss" and not any(option.startswith("loss.") for option in known):
         return " loss.* are the arguments of a loss: name it too, as in model.loss = Crossentropy."
-    takers = [each for each, kind in OPTIMIZERS.items() if short in kind.model_fields]
+    takers = [optimizer for optimizer, group in OPTIMIZERS.items() if short in group.model_fields]
     if takers and f"{prefix}.learning_rate" in known and prefix.endswith("optimizer"):
         return f" Set model.{prefix} to an optimizer that takes it: {listing(takers)}."
     return None
 
 
-def _likely_names(name: str, known: list[str]) -> str:
+def _spelling_hint(name: str, known: list[str]) -> str:
+    """A sentence with the option that the user probably meant, or else with the choices."""
     prefix, _, short = name.rpartition(".")
     # The right name under the wrong prefix is as common as a misspelling.
     by_short = {option.rpartition(".")[2]: option for option in reversed(known)}
     siblings = {
         option.rpartition(".")[2]: option for option in known if option.rpartition(".")[0] == prefix
     }
-    is_part = (
-        option for option in known if option.startswith(prefix) and option.endswith(f"_{short}")
-    )
-    near = (
-        (prefix == "model" and next(is_part, None))
+    longer_name = None
+    if prefix == "model":  # Such as model.dnn_hidden_units for model.hidden_units
+        longer_names = (
+            option for option in known if option.startswith(prefix) and option.endswith(f"_{short}")
+        )
+        longer_name = next(longer_names, None)
+    likely_name = (
+        longer_name
         or by_short.get(short)
         or siblings.get(closest(short, siblings) or "")
         or by_short.get(closest(short, by_short, cutoff=0.75) or "")
         or closest(name, known, cutoff=0.85)
     )
+    if likely_name:
+        return f" Did you mean {likely_name}?"
     choices = siblings.values() if prefix else ()
-    return f" Did you mean {near}?" if near else suggest("", choices or known)
+    return suggest("", choices or known)
 
 
 def check_options(values: Mapping[str, object], groups: Groups, owner: str) -> None:
@@ -95,7 +106,7 @@ def check_options(values: Mapping[str, object], groups: Groups, owner: str) -> N
 
 
 def statement_settings(verb: str, group: type[Group], values: Mapping[str, object]) -> Group:
-    """One group of a statement's options, once all of them are checked."""
+    """Checks all the options of a statement, and returns the values of one `group` of them."""
     groups = STATEMENT_GROUPS[verb]
     check_options(values, groups, f"TO {verb}")
     prefix = next(prefix for prefix, each in groups if each is group)
@@ -103,6 +114,6 @@ def statement_settings(verb: str, group: type[Group], values: Mapping[str, objec
 
 
 def check_column_options(values: Mapping[str, Any]) -> dict[str, Any]:
-    """The key = value arguments of one column, checked and in their canonical form."""
+    """Checks the key = value arguments of one column, and returns them in their canonical form."""
     check_names(values, [("", EmbeddingOptions)], "An embedding")
     return read_group(EmbeddingOptions, "", values).model_dump(exclude_unset=True)

@@ -1,14 +1,19 @@
-"""Options that a script may bring and that mean nothing for its model. Each gets a notice."""
+"""Options that are accepted but have no effect on a model, as SQLFlow's scripts often bring.
+
+The user gets a notice for each, with the reason, instead of an error.
+"""
 
 import re
 from collections.abc import Iterable
 from typing import Protocol
 
+# Matches the options that only neural networks use
 OF_NETWORKS = re.compile(
     r"train\.(epoch|batch_size|max_steps|precision|micro_batches|save_checkpoints_(steps|secs)"
     r"|keep_checkpoint_max|profile_steps|inter_threads|start|average)"
     r"|validation\.(steps|start_delay_secs|throttle_secs)"
 )
+# Matches the options that only clusters use
 OF_CLUSTERS = re.compile(
     r"train\.(num_(workers|ps|evaluator)|max_ps|max_restarts|peer_timeout_secs"
     r"|(worker|ps|evaluator)_(cpu|gpu|memory))"
@@ -20,7 +25,7 @@ _NO_MEANING = {
     "train.disk_cache": "rows are always staged on disk",
     "loss.from_logits": "models always give logits",
     "predict.num_workers": "only TO PREDICT and TO RECOMMEND score in several processes",
-    "predict.extra_outputs": "only TO PREDICT writes them",
+    "predict.extra_outputs": "only TO PREDICT writes extra outputs",
 }
 
 
@@ -33,11 +38,13 @@ class TakesOptions(Protocol):
 
 
 def ignored_options(names: Iterable[str], model: TakesOptions | None = None) -> dict[str, str]:
-    """Those of `names` that change nothing, each with the reason."""
+    """Maps each option among `names` that has no effect to the reason."""
     reasons = {}
     for name in names:
         if name in _NO_MEANING and not (model and model.takes_undeclared(name)):
             reasons[name] = _NO_MEANING[name]
-        elif model and (reason := model.why_ignored(name)):
-            reasons[name] = reason
+        elif model:
+            reason = model.why_ignored(name)
+            if reason:
+                reasons[name] = reason
     return reasons

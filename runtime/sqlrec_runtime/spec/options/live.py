@@ -1,4 +1,4 @@
-"""The options of the statements that read the live store."""
+"""The options of the statements that read the live store, where a server logs events and lists."""
 
 from typing import Annotated
 
@@ -12,6 +12,7 @@ _EARLIEST = -(2**62)
 
 
 def _first_time(since: str | float) -> int:
+    """Converts a time, or a length of time before now, to microseconds since 1970."""
     try:
         return microseconds_of(since)
     except ValueError:
@@ -31,9 +32,11 @@ def _checked(since: str | float) -> str | float:
 
 class LiveOptions(OptionGroup):
     since: Annotated[str | int | float, AfterValidator(_checked)] | None = option(
-        None, "Only the rows from this time on, in UTC, or from this length of time ago."
+        None,
+        "Read only the rows since this time in UTC, or those of the last stretch of this length, "
+        "such as '1 day'.",
     )
 
     def first_time(self) -> int:
-        """In microseconds since 1970."""
+        """The earliest time to read, in microseconds since 1970."""
         return _EARLIEST if self.since is None else _first_time(self.since)

@@ -10,25 +10,36 @@ from sqlrec_runtime.spec.options.declaration import NonNegative, OptionGroup, Po
 
 
 class LossOptions(OptionGroup):
+    """The base of the loss.* option groups. A loss without arguments uses it as it is."""
+
     summary: ClassVar[str] = ""
 
 
 class CrossentropyOptions(LossOptions):
-    label_smoothing: Rate = option(0.0, "The share of a label that is spread over all classes.")
+    label_smoothing: Rate = option(
+        0.0, "The share of each label's probability that is spread evenly over all classes."
+    )
 
 
 class FocalOptions(LossOptions):
-    gamma: NonNegative = option(2.0, "How much less the easy rows count.")
+    gamma: NonNegative = option(
+        2.0, "How strongly the rows that are already predicted well are weighted down."
+    )
 
 
 class HuberOptions(LossOptions):
-    delta: Positive = option(1.0, "The error, in the label's units, at which it turns linear.")
+    delta: Positive = option(
+        1.0,
+        "The size of error, in the label's units, at which the loss turns from squared to linear.",
+    )
 
 
 class LossType(NamedTuple):
+    """The declaration of a loss: the tasks that it suits, and its arguments."""
+
     tasks: tuple[Task, ...]
     options: type[LossOptions] = LossOptions
-    power: int = 0  # Of the label's unit, in which the loss comes out
+    power: int = 0  # The loss is in the label's unit raised to this power.
     is_relative: bool = False  # It compares by ratio, so the model predicts a logarithm.
 
 
@@ -63,6 +74,7 @@ def default_loss(task: Task) -> str:
 
 
 def canonical_loss(name: str) -> str:
+    """The key in LOSSES for any of Keras's spellings. An unknown name raises a ValueError."""
     folded = name.lower().rpartition(".")[2].replace("_", "")
     # The label says which of Keras's variants is meant.
     folded = folded.removeprefix("sparse").removeprefix("categorical").removeprefix("binary")

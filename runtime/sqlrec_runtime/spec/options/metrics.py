@@ -1,4 +1,7 @@
-"""The names of the metrics, and the tasks that each one suits."""
+"""Declares the metrics' names, and checks which metrics suit a label. `metrics/` computes them.
+
+A metric's *canonical* name is its key in METRICS. So hit_rate@10 has the canonical name hr@k.
+"""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +16,7 @@ from sqlrec_runtime.spec.values.label_values import require_known_positive
 
 class Metric(NamedTuple):
     tasks: tuple[Task, ...]
-    spellings: str = ""  # Keras's and scikit-learn's
+    spellings: str = ""  # Its other names, such as Keras's and scikit-learn's, separated by spaces
     lower_is_better: bool = False
 
 
@@ -67,7 +70,7 @@ METRICS = {
     "novelty@k": Metric(("retrieval",)),
     "coverage@k": Metric(("retrieval",)),
 }
-GROUPED = ("gauc", "ndcg@k", "recall@k")
+GROUPED = ("gauc", "ndcg@k", "recall@k")  # The metrics that compare rows within a validation.group
 
 DEFAULT_METRICS: dict[Task, list[str]] = {
     "binary": ["auc", "logloss", "calibration", "accuracy"],
@@ -90,6 +93,7 @@ _SPELLINGS = {
 
 
 def canonical_metric(name: str) -> str:
+    """The key in METRICS for any spelling of a metric. An unknown name raises a ValueError."""
     if name.lower() == "meanabsolutepercentageerror":  # Keras's is a hundred times scikit-learn's.
         return "mape_percent"
     if name.lower().endswith("@k"):
@@ -112,7 +116,7 @@ def cutoff(name: str) -> int:
 
 
 def is_of_ranks(name: str) -> bool:
-    """Whether the ranks of a retriever's own rows settle it, without whole lists."""
+    """Whether the metric follows from the ranks of the wanted items alone, without whole lists."""
     return canonical_metric(name) in ("recall@k", "ndcg@k")
 
 
@@ -126,48 +130,58 @@ def is_metric(name: str) -> bool:
 def metrics_for(
     label: Label, asked: Sequence[str] | None, group: str | None, option: str = "validation.metrics"
 ) -> list[str]:
-    """The checked names to report. Of several labels, each gets those that suit it, as metric_label."""
+    """The names of the metrics to report: those `asked` for, once checked, or else the defaults.
+
+    `group` is validation.group, and `option` is the option that an error blames. With several
+    labels, each gets the metrics that suit it, named like auc_clicked.
+    """
     if label.task != "several":
         return _metrics_of(label, asked, group, option)
     for name in asked or ():
         if not any(_suits(name, part.task) for part in label.parts):
-            _metrics_of(label.parts[0], [name], group, option)
+            _metrics_of(label.parts[0], [name], group, option)  # This raises the error.
     names = []
     for part in label.parts:
-        own = asked and [name for name in asked if _suits(name, part.task)]
-        names += [
-            f"{name}_{part.column}"
-            for name in (_metrics_of(part, own, group, option) if own != [] else ())
-        ]
+        suitable = asked and [name for name in asked if _suits(name, part.task)]
+        if suitable != []:
+            part_names = _metrics_of(part, suitable, group, option)
+            names += [f"{name}_{part.column}" for name in part_names]
     return names
 
 
 def of_part(name: str, part: Label) -> str | None:
-    """The metric in a name such as auc_clicked, if it is this label's."""
+    """The metric in a name such as auc_clicked, or None if the name is not about this label."""
     metric = name[: -len(part.column) - 1]
-    return (
-        metric if name.lower().endswith(f"_{part.column.lower()}") and is_metric(metric) else None
-    )
+    names_this_label = name.lower().endswith(f"_{part.column.lower()}")
+    return metric if names_this_label and is_metric(metric) else None
 
 
 def promotion_metric(
     label: Label, asked: str | None, group: str | None, option: str = "promote.metric"
 ) -> tuple[str, str, int]:
-    """The metric that decides: its name as shown, its plain name, and the index of its label."""
+    """Resolves the one metric by which two models are compared.
+
+    Returns its name as shown (auc_clicked), its name without a label (auc), and the index of its
+    label. With several labels, a name that mentions none is about the first.
+    """
     first = label.parts[0]
-    name = metric = asked or {"regression": "rmse", "retrieval": "recall@10"}.get(first.task, "auc")
-    named = [
-        (own, i)
-        for i, part in enumerate(label.parts)
-        if label.parts[1:] and (own := of_part(name, part))
-    ]
-    metric, index = named[0] if named else (metric, 0)
+    name = asked or {"regression": "rmse", "retrieval": "recall@10"}.get(first.task, "auc")
+    shown_name = name
+    metric = name
+    label_index = 0
+    if len(label.parts) > 1:
+        for index, part in enumerate(label.parts):
+            if part_metric := of_part(name, part):
+                metric = part_metric
+                label_index = index
+                break
+        else:
+            shown_name = f"{name}_{first.column}"
     try:
-        _metrics_of(label.parts[index], [metric], group, option)
+        _metrics_of(label.parts[label_index], [metric], group, option)
     except ValueError as error:
         raise OptionError(option, f"{option} cannot be {name}: {error}") from None
-    is_unsaid = label.parts[1:] and not named
-    return f"{name}_{first.column}" if is_unsaid else name, metric, index
+    return shown_name, metric, label_index
 
 
 def _suits(name: str, task: Task) -> bool:
@@ -177,6 +191,7 @@ def _suits(name: str, task: Task) -> bool:
 def _metrics_of(
     label: Label, asked: Sequence[str] | None, group: str | None, option: str
 ) -> list[str]:
+    """Does what `metrics_for` does, for a single label."""
     task = label.task
     for name in asked or ():
         if not _suits(name, task):

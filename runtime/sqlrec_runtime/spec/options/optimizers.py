@@ -1,4 +1,8 @@
-"""The optimizers and their arguments, which are Keras's."""
+"""Declares the optimizers and their arguments, which are Keras's.
+
+Each class is the group of optimizer.* options for one optimizer. The update formulas are in
+`families/network/embedding/optimizers.py`.
+"""
 
 from typing import Annotated, ClassVar
 
@@ -17,49 +21,62 @@ from sqlrec_runtime.spec.options.declaration import (
 
 
 def _rate(default: float) -> float:
-    return option(default, "The step size.")
+    return option(default, "The learning rate.")
 
 
 def _epsilon() -> float:
-    return option(1e-7, "Keeps the denominator above 0.")
+    return option(1e-7, "A small number that is added to the denominator to keep it above 0.")
 
 
 def _weight_decay(default: float | None) -> float:
-    return option(default, "Each step shrinks the weights by this times the step size.")
+    return option(default, "Each step shrinks the weights by this share, times the learning rate.")
 
 
 def _accumulator(default: float) -> float:
-    return option(default, "Where the sum of squares starts.")
+    return option(default, "The initial value of the sum of squared gradients.")
 
 
 class Optimizer(OptionGroup):
+    """The arguments that every optimizer takes."""
+
     name: ClassVar[str]
     learning_rate: Positive = option(
-        0.001, "The step size. Unless it is set, few rows or train.average raise it, up to 0.01."
+        0.001,
+        "The learning rate. Unless you set it, it is raised for few rows or with train.average, "
+        "up to 0.01.",
     )
     weight_decay: NonNegative | None = _weight_decay(None)
-    clipvalue: Positive | None = option(None, "The largest size of any one gradient.")
-    clipnorm: Positive | None = option(None, "The largest norm of a variable's gradient.")
+    clipvalue: Positive | None = option(
+        None, "Clip each element of a gradient to this absolute value."
+    )
+    clipnorm: Positive | None = option(
+        None, "Scale each variable's gradient down to at most this norm."
+    )
 
     @property
     def slots(self) -> list[float]:
-        """The first value of each float of state that it keeps for a weight."""
+        """The initial value of each slot: a number of state that is kept for every weight."""
         return [0.0]
 
 
 class Moments(Optimizer):
-    beta_1: Rate = option(0.9, "The decay of the gradient's mean.")
-    beta_2: Rate = option(0.999, "The decay of the gradient's square.")
+    """The base of Adam and its relatives, which keep running means of the gradient and its square."""
+
+    beta_1: Rate = option(0.9, "The decay rate of the running mean of the gradient.")
+    beta_2: Rate = option(0.999, "The decay rate of the running mean of the squared gradient.")
     epsilon: Positive = _epsilon()
 
     @property
     def slots(self) -> list[float]:
-        return [0.0] * (2 + getattr(self, "amsgrad", False))
+        slot_count = 3 if getattr(self, "amsgrad", False) else 2
+        return [0.0] * slot_count
 
 
 class Adam(Moments):
     name = "Adam"
-    amsgrad: bool = option(False, "Divide by the largest square so far.")
+    amsgrad: bool = option(
+        False, "Use AMSGrad, which divides by the largest mean squared gradient so far."
+    )
 
 
 class AdamW(Adam):
@@ -99,9 +116,15 @@ class Adagrad(Optimizer):
 class AdagradDecay(Optimizer):
     name = "AdagradDecay"
     learning_rate: Positive = _rate(0.05)
-    initial_accumulator_value: Positive = option(0.1, "The start and floor of the sum of squares.")
-    accumulator_decay_step: Count = option(100_000, "The steps in a period.")
-    accumulator_decay_rate: Rate = option(0.9, "What a new period leaves of the sum of squares.")
+    initial_accumulator_value: Positive = option(
+        0.1, "The initial and the lowest value of the sum of squared gradients."
+    )
+    accumulator_decay_step: Count = option(
+        100_000, "The number of steps between two decays of the sum of squared gradients."
+    )
+    accumulator_decay_rate: Rate = option(
+        0.9, "The share of the sum of squared gradients that each decay leaves."
+    )
 
     @property
     def slots(self) -> list[float]:
@@ -111,7 +134,9 @@ class AdagradDecay(Optimizer):
 class Adadelta(Optimizer):
     name = "Adadelta"
     learning_rate: Positive = _rate(1.0)
-    rho: Rate = option(0.95, "The decay of the squares.")
+    rho: Rate = option(
+        0.95, "The decay rate of the running means of the squared gradients and updates."
+    )
     epsilon: Positive = _epsilon()
 
     @property
@@ -122,22 +147,39 @@ class Adadelta(Optimizer):
 class Adafactor(Optimizer):
     name = "Adafactor"
     learning_rate: Positive = _rate(0.01)
-    beta_2_decay: Annotated[float, Field(lt=0), Numeric] = option(-0.8, "How fast squares fade.")
-    epsilon_1: Positive = option(1e-30, "Added to the squares.")
-    epsilon_2: Positive = option(1e-3, "The least size that steps are relative to.")
+    beta_2_decay: Annotated[float, Field(lt=0), Numeric] = option(
+        -0.8, "The exponent that sets how fast old squared gradients are forgotten."
+    )
+    epsilon_1: Positive = option(1e-30, "A small number that is added to the squared gradients.")
+    epsilon_2: Positive = option(
+        1e-3, "Steps are relative to the size of the weights, which is taken to be at least this."
+    )
     clip_threshold: Positive = option(1.0, "The largest root mean square of an update.")
 
 
 class Ftrl(Optimizer):
     name = "Ftrl"
     learning_rate: Positive = _rate(0.1)
-    learning_rate_power: Annotated[float, Field(le=0), Numeric] = option(-0.5, "How steps shrink.")
+    learning_rate_power: Annotated[float, Field(le=0), Numeric] = option(
+        -0.5,
+        "The exponent that sets how the learning rate falls during training. 0 keeps it fixed.",
+    )
     # Gradients are means over a batch, so Keras's 0.1 would hold a rare id still.
     initial_accumulator_value: NonNegative = _accumulator(1e-6)
-    l1_regularization_strength: NonNegative = option(0.0, "L1, which makes weights exactly 0.")
-    l2_regularization_strength: NonNegative = option(0.0, "L2 that steadies the steps.")
-    l2_shrinkage_regularization_strength: NonNegative = option(0.0, "L2 that shrinks the weights.")
-    beta: NonNegative = option(0.0, "Added to the root of the squares.")
+    l1_regularization_strength: NonNegative = option(
+        0.0, "The strength of L1 regularization, which makes small weights exactly 0."
+    )
+    l2_regularization_strength: NonNegative = option(
+        0.0, "The strength of the L2 penalty that stabilizes the steps."
+    )
+    l2_shrinkage_regularization_strength: NonNegative = option(
+        0.0, "The strength of the L2 penalty that shrinks the weights."
+    )
+    beta: NonNegative = option(
+        0.0,
+        "A number that is added to the root of the sum of squared gradients, which damps the "
+        "first steps.",
+    )
 
     @property
     def slots(self) -> list[float]:
@@ -147,9 +189,9 @@ class Ftrl(Optimizer):
 class Lion(Optimizer):
     name = "Lion"
     beta_1: Annotated[float, Field(gt=0, lt=1), Numeric] = option(
-        0.9, "The mean's share of a step."
+        0.9, "The weight of the gradient's running mean in the direction of a step."
     )
-    beta_2: Rate = option(0.99, "The decay of the gradient's mean.")
+    beta_2: Rate = option(0.99, "The decay rate of the running mean of the gradient.")
 
 
 class Muon(Optimizer):
@@ -163,14 +205,21 @@ class Muon(Optimizer):
 
 class RMSprop(Optimizer):
     name = "RMSprop"
-    rho: Rate = option(0.9, "The decay of the gradient's square.")
+    rho: Rate = option(0.9, "The decay rate of the running mean of the squared gradient.")
     momentum: Rate = option(0.0, "The share of the last step that carries over.")
     epsilon: Positive = _epsilon()
-    centered: bool = option(False, "Divide by the gradient's deviation.")
+    centered: bool = option(
+        False, "Divide by the gradient's standard deviation, rather than by its root mean square."
+    )
 
     @property
     def slots(self) -> list[float]:
-        return [0.0] * (1 + self.centered + bool(self.momentum))
+        slots = [0.0]  # The mean squared gradient
+        if self.centered:
+            slots.append(0.0)  # The mean gradient
+        if self.momentum:
+            slots.append(0.0)  # The last step
+        return slots
 
 
 class SGD(Optimizer):
@@ -181,7 +230,7 @@ class SGD(Optimizer):
 
     @property
     def slots(self) -> list[float]:
-        return [0.0] * bool(self.momentum)
+        return [0.0] if self.momentum else []
 
 
 class Momentum(SGD):
@@ -202,12 +251,14 @@ _TF1_NAMES = {"gradientdescent": "SGD"}
 
 
 def for_tables(spec: Optimizer) -> Optimizer:
+    """The optimizer that embedding tables use in place of `spec`. Only Muon is replaced, by AdamW."""
     if isinstance(spec, Muon):
         return AdamW(**spec.model_dump(include=set(Optimizer.model_fields)))
     return spec
 
 
 def canonical_optimizer(name: str) -> str:
+    """The key in OPTIMIZERS for a Keras or TensorFlow name. An unknown name raises a ValueError."""
     folded = name.lower().rpartition(".")[2].removesuffix("optimizer")
     spellings = {known.lower(): known for known in OPTIMIZERS} | _TF1_NAMES
     if folded not in spellings:

@@ -1,4 +1,8 @@
-"""What to write instead of SQLFlow's names that are refused. The nearest spelling would mislead."""
+"""Advice for names of options, models and metrics that SQLFlow had and that sqlrec refuses.
+
+Each table maps such a name to a sentence for the error message. That sentence replaces the usual
+"Did you mean", since the nearest spelling would mislead.
+"""
 
 _COMBINER = "Give the combiner to EMBEDDING, as in EMBEDDING(tags, 16, mean)."
 

@@ -1,4 +1,9 @@
-"""range., choice. and tune.: what a search may try, and for how long."""
+"""The options of a hyperparameter search.
+
+range.<option> and choice.<option> give the values to try for an option. Together they are the
+search's *space*. The tune.* options limit the search and name its metric. A *trial* is one training
+with one value for each searched option.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -20,23 +25,47 @@ from sqlrec_runtime.spec.options.metrics import METRICS, canonical_metric, promo
 
 PREFIXES = ("range.", "choice.")
 MAX_TRIALS = 1000
-TRIALS_FILE = "trials.json"  # In a version
-RETRAIN_FILE = "retrain.json"  # Beside a program: its statement, in pieces, without the search
-_LOGARITHMIC_FROM = 100
+TRIALS_FILE = "trials.json"  # The record of a search, in a stored version
+# A file beside a generated program. It holds the statement in pieces, without the search's options,
+# so that the winning options can be filled in.
+RETRAIN_FILE = "retrain.json"
+_LOGARITHMIC_FROM = 100  # A range whose ends differ by this factor is searched on a log scale.
 _SQLFLOW_NAMES = {"num_round": "train.num_boost_round"}
 
-# Each trial must be measured on the same rows and labels, in the same process.
+# The prefixes of options that cannot be searched, because every trial must be measured on the same
+# rows and labels, in the same process
 _UNSEARCHABLE = (
-    "validation.", "tune.", "train.seed", "train.ignore", "train.weight", "train.positive_label",
-    "train.negatives", "train.online_by", "train.verbose", "train.keep_", "train.num_workers",
-    "train.num_ps", "train.max_ps", "train.num_evaluator", "train.intra_threads",
+    "validation.",
+    "tune.",
+    "train.seed",
+    "train.ignore",
+    "train.weight",
+    "train.positive_label",
+    "train.negatives",
+    "train.online_by",
+    "train.verbose",
+    "train.keep_",
+    "train.num_workers",
+    "train.num_ps",
+    "train.max_ps",
+    "train.num_evaluator",
+    "train.intra_threads",
     "train.inter_threads",
-    "model.n_classes", "model.label_", "model.weight_column", "model.keep_events", "num_class",
-    "model.repeat", "model.goal", "model.undo", "model.dislike", "train.min_label",
-)  # fmt: skip
+    "model.n_classes",
+    "model.label_",
+    "model.weight_column",
+    "model.keep_events",
+    "num_class",
+    "model.repeat",
+    "model.goal",
+    "model.undo",
+    "model.dislike",
+    "train.min_label",
+)
 
 
 def _ordered_metric(name: str) -> str:
+    """Checks tune.metric, for which either higher or lower must be better."""
     if name.lower() == "loss":
         return "loss"
     if name.lower().startswith("calibration"):
@@ -46,11 +75,15 @@ def _ordered_metric(name: str) -> str:
 
 class TuneOptions(OptionGroup):
     trials: Annotated[int, Field(ge=1, le=MAX_TRIALS), Numeric] | None = option(
-        None, "The most trials. By default 20, or as many as tune.seconds allows."
+        None,
+        "The largest number of trials in a search. The default is 20, or as many as tune.seconds "
+        "allows.",
     )
     seconds: Seconds | None = option(None, "The time that all trials together may take.")
     metric: Annotated[str, AfterValidator(_ordered_metric)] | None = option(
-        None, "What chooses the best. By default the validation loss, or for lists ndcg@10."
+        None,
+        "The metric that chooses the best trial. The default is the validation loss, or ndcg@10 "
+        "for lists.",
     )
 
 
@@ -62,12 +95,14 @@ def tuned_metric(label: Label, asked: str, group: str | None) -> str:
 def lower_is_better(metric: str) -> bool:
     try:
         return metric == "loss" or METRICS[canonical_metric(metric)].lower_is_better
-    except ValueError:  # Of one label among several, as in auc_clicked
+    except ValueError:  # The name ends in a label's, as auc_clicked does.
         return lower_is_better(metric.rpartition("_")[0])
 
 
 @dataclass(frozen=True)
 class Range:
+    """The values of range.<option>, from `low` to `high`. Two integer ends allow only integers."""
+
     low: int | float
     high: int | float
 
@@ -95,6 +130,8 @@ class Range:
 
 @dataclass(frozen=True)
 class Choice:
+    """The values of choice.<option>."""
+
     values: list[Any]
 
     prefix = "choice."
@@ -107,41 +144,45 @@ Space = dict[str, Range | Choice]  # By option
 
 
 def read_space(values: Mapping[str, object]) -> Space:
+    """Collects and checks the range.* and choice.* options among `values`."""
     space: Space = {}
-    for typed, value in values.items():
-        if not typed.startswith(PREFIXES):
+    for typed_name, value in values.items():
+        if not typed_name.startswith(PREFIXES):
             continue
-        kind, _, name = typed.partition(".")
+        kind, _, name = typed_name.partition(".")
         name = _SQLFLOW_NAMES.get(name, name)
         if name in space:
-            raise OptionError(typed, f"Give range.{name} or choice.{name}, not both.", False)
+            raise OptionError(typed_name, f"Give range.{name} or choice.{name}, not both.", False)
         if name.startswith(_UNSEARCHABLE):
             message = f"{name} cannot be searched: all trials must share it. Give it one value."
-            raise OptionError(typed, message, in_value=False)
-        space[name] = (_range if kind == "range" else _choice)(typed, as_list(value))
+            raise OptionError(typed_name, message, in_value=False)
+        read_values = _range if kind == "range" else _choice
+        space[name] = read_values(typed_name, as_list(value))
     return space
 
 
 def as_options(space: Space) -> dict[str, object]:
+    """Turns a space back into range.* and choice.* options."""
     return {each.prefix + name: each.values for name, each in space.items()}
 
 
-def _range(typed: str, ends: Sequence[object]) -> Range:
+def _range(typed_name: str, ends: Sequence[object]) -> Range:
     numbers = [each for each in map(_number, ends) if _is_number(each)]
     if len(ends) != 2 or len(numbers) != 2 or not numbers[0] < numbers[1]:
-        message = f"{typed} takes two numbers, the lower first. For other values, use choice."
-        raise OptionError(typed, message)
+        message = f"{typed_name} takes two numbers, the lower first. For other values, use choice."
+        raise OptionError(typed_name, message)
     return Range(*numbers)
 
 
-def _choice(typed: str, values: Sequence[object]) -> Choice:
+def _choice(typed_name: str, values: Sequence[object]) -> Choice:
     if not values:
-        raise OptionError(typed, f"{typed} needs at least one value.")
-    return Choice([each for n, each in enumerate(values) if each not in values[:n]])
+        raise OptionError(typed_name, f"{typed_name} needs at least one value.")
+    # The values may be lists, so a set cannot remove the repeats.
+    return Choice([value for index, value in enumerate(values) if value not in values[:index]])
 
 
 def _number(value: object) -> object:
-    """A variable's list comes as text."""
+    """Parses text as a number if it is one, since the items of a variable's list come as text."""
     if isinstance(value, str):
         with suppress(ValueError):
             return int(value) if value.lstrip("+-").isdigit() else float(value)

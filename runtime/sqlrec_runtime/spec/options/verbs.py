@@ -1,4 +1,8 @@
-"""The options of the statements that use a stored model."""
+"""Declares the options of the statements that use a stored model, such as TO PREDICT.
+
+Each class is a group of options under one prefix. groups.py says which statement takes which
+groups. The descriptions appear in help and in docs/options.md.
+"""
 
 from typing import Annotated, Literal
 
@@ -17,7 +21,11 @@ from sqlrec_runtime.spec.options.declaration import (
     option,
 )
 
-Repeat = bool | Literal["only"]
+Repeat = bool | Literal["only"]  # The values of recommend.repeat
+_MODE_DESCRIPTION = (
+    "How to write to a table that exists. append adds the rows to it. replace replaces any table, "
+    "and keeps no copy of its rows."
+)
 
 
 def _repeat_choice(value: object) -> object:
@@ -34,48 +42,60 @@ def _picture_file(name: str) -> str:
 
 
 def _column_and_count(value: object) -> object:
-    if len(pair := as_list(value)) != 2:
+    pair = as_list(value)
+    if len(pair) != 2:
         raise ValueError("give a column and a count, as in [genre, 3]")
     return pair
 
 
 class WorkerOptions(OptionGroup):
     num_workers: Annotated[int, Field(ge=1, le=100_000), Numeric] | None = option(
-        None, "Processes that score, also in TO RECOMMEND; by default one. On Spark, its tasks."
+        None,
+        "The number of processes that score, in TO PREDICT and TO RECOMMEND. The default is one. "
+        "On Spark, it is the number of tasks.",
     )
 
 
 class PredictOptions(WorkerOptions):
     output: Annotated[Literal["probability", "class"], Folded] | None = option(
-        None, "What to write for a label with classes."
+        None, "Whether to write the probability or the predicted class, for a label with classes."
     )
-    mode: Annotated[Literal["replace", "append"], Folded] | None = option(
-        None, "append adds to the table. replace replaces any table, and keeps no copy of its rows."
-    )
+    mode: Annotated[Literal["replace", "append"], Folded] | None = option(None, _MODE_DESCRIPTION)
     partition_by: ColumnName | None = option(
-        None, "Replace only the rows whose value in this column occurs in the result."
+        None,
+        "Replace only those rows of the table whose value in this column occurs in the result.",
     )
     extra_outputs: Annotated[Names, Field(max_length=1)] = option(
-        [], "A column for the distance to the cluster, OneClassSVM's score or ScoreCard's points."
+        [],
+        "The name of an extra column, which gets the distance to the cluster, OneClassSVM's score "
+        "or ScoreCard's points.",
     )
-    batch_size: Count = option(8192, "Rows scored at a time.")
+    batch_size: Count = option(8192, "The number of rows that are scored at a time.")
 
 
 class SummaryOptions(OptionGroup):
     plot_type: Annotated[Literal["bar", "dot", "violin", "decision"], Folded] = option(
-        "bar", "The picture. All but bar show single rows; a terminal always gets bars."
+        "bar", "The kind of plot. All kinds but bar show single rows. A terminal always shows bars."
     )
-    max_display: Annotated[int, Field(ge=1, le=200), Numeric] = option(20, "Columns in the plot.")
-    sort: bool = option(True, "Order them by importance, rather than as in the query.")
-    alpha: Annotated[float, Field(gt=0, le=1), Numeric] = option(1.0, "The picture's opacity.")
+    max_display: Annotated[int, Field(ge=1, le=200), Numeric] = option(
+        20, "The largest number of columns that the plot shows."
+    )
+    sort: bool = option(
+        True, "Order the plot's columns by importance, rather than as in the query."
+    )
+    alpha: Annotated[float, Field(gt=0, le=1), Numeric] = option(
+        1.0, "The plot's opacity, up to 1."
+    )
     file: Annotated[str, AfterValidator(_picture_file)] | None = option(
-        None, "Also save the picture, as .png, .svg or .pdf."
+        None, "Also save the plot to this file, whose name ends in .png, .svg or .pdf."
     )
 
 
 class ExplainOptions(OptionGroup):
-    label_col: ColumnName | None = option(None, "The label, if it is not named as in training.")
-    label_column: ColumnName | None = option(None, "The same as label_col.")
+    label_col: ColumnName | None = option(
+        None, "The label's column, if it has another name than in training."
+    )
+    label_column: ColumnName | None = option(None, "Another name for label_col.")
 
     @property
     def label(self) -> str | None:
@@ -87,43 +107,57 @@ class ExplainOptions(OptionGroup):
 class ExportOptions(OptionGroup):
     format: Annotated[Literal["savedmodel", "onnx", "delta"], Folded] = option(
         "savedmodel",
-        "A model to serve, its dense graph and tables, or the embeddings that changed.",
+        "What to export. savedmodel is a model for TensorFlow Serving, onnx is the dense graph "
+        "with its tables, and delta is the embeddings that changed.",
     )
-    since: Count | None = option(None, "For a delta: the version that the reader already has.")
+    since: Count | None = option(
+        None, "For a delta, the earlier version that the receiver already has."
+    )
     if_exists: Annotated[Literal["fail", "skip"], Folded] = option(
-        "fail", "What to do if the version's folder exists."
+        "fail", "What to do if the folder for this version already exists."
     )
 
 
 class RecommendOptions(OptionGroup):
     label: ColumnName | None = option(
-        None, "Of several labels, the one to rank by. By default, the first."
+        None, "The label to rank items by, if the model has several. The default is the first."
     )
     repeat: Annotated[Repeat | None, BeforeValidator(_repeat_choice)] = option(
         None,
-        "Whether a user's own items may be listed: true, false, or only those. By default, as the "
-        "model's model.repeat says.",
+        "Whether a list may hold items that the user already has: true, false, or only for "
+        "nothing but those. The default is the model's model.repeat.",
     )
     given: Annotated[Literal["replace", "add"], Folded] | None = option(
-        None, "Whether GIVEN replaces a user's stored events, as by default, or is added to them."
+        None,
+        "Whether the events of GIVEN replace a user's stored events, which is the default, or are "
+        "added to them.",
     )
     candidates: Annotated[int, Field(ge=1, le=100_000), Numeric] | None = option(
         None,
-        "The first stage's items that are ordered again. For THEN and diversity, 200 by default.",
+        "How many of the first model's best items are ordered again by THEN, recommend.score or "
+        "recommend.diversity. For THEN and diversity, the default is 200.",
     )
     where: str | None = option(
         None,
-        "Lists only the pairs for which this holds: DuckDB's SQL over the user's and item's columns.",
+        "List only the items for which this condition holds. It is DuckDB's SQL over the user's "
+        "and the item's columns.",
     )
-    score: str | None = option(None, "Replaces the score: such SQL, in which score is the model's.")
+    score: str | None = option(
+        None,
+        "Rank by this expression instead. It is DuckDB's SQL over the user's and the item's "
+        "columns, and score, which is the model's score.",
+    )
     max_per: Annotated[tuple[ColumnName, Count], BeforeValidator(_column_and_count)] | None = (
         option(
             None,
-            "[column, n]: at most n items with one value. A list counts under each of its values.",
+            "With [column, n], a list has at most n items with the same value in that column. An item "
+            "with several values counts toward each.",
         )
     )
     diversity: Annotated[float, Field(ge=0, le=1), Numeric] = option(
-        0.0, "How much an item's likeness to those above it counts against it, from 0 to 1."
+        0.0,
+        "How strongly an item is penalized for being similar to those above it in the list, from "
+        "0 to 1.",
     )
 
     @property
@@ -133,10 +167,14 @@ class RecommendOptions(OptionGroup):
 
 class ExploreOptions(OptionGroup):
     explore: Annotated[float, Field(ge=0, le=1), Numeric] | None = option(
-        None, "The chance that a place goes to a random item. It adds the column propensity."
+        None,
+        "The chance that each position in a list goes to a random item. It adds the column "
+        "propensity.",
     )
     seed: Annotated[int, Field(ge=0, lt=2**63), Numeric] | None = option(
-        None, "Makes each user's random items the same in every run."
+        None,
+        "The random seed of recommend.explore, which makes each user's random items the same in "
+        "every run.",
     )
 
     def check(self) -> None:
@@ -147,7 +185,9 @@ class ExploreOptions(OptionGroup):
 
 class DetailOptions(OptionGroup):
     reasons: bool = option(
-        False, "Add why each item is listed, and the item of the user's history that led to it."
+        False,
+        "Add columns that say why each item is listed, and which item of the user's history led "
+        "to it.",
     )
     signals: bool = option(
         False, "In TO RECOMMEND, add the columns that a ranker with train.signals reads."
@@ -155,27 +195,32 @@ class DetailOptions(OptionGroup):
 
 
 class MonitorOptions(OptionGroup):
-    by: ColumnName | None = option(None, "Report each value of this column by itself.")
-    threshold: Positive = option(0.2, "The PSI above which a column has drifted.")
-    fail: bool = option(False, "Make drift an error.")
+    by: ColumnName | None = option(None, "Report separately for each value of this column.")
+    threshold: Positive = option(
+        0.2, "The population stability index (PSI) above which a column counts as drifted."
+    )
+    fail: bool = option(False, "Make the statement fail if it finds drift.")
 
 
 class EvaluateOptions(OptionGroup):
-    mode: Annotated[Literal["replace", "append"], Folded] | None = option(
-        None, "append adds to the table. replace replaces any table, and keeps no copy of its rows."
-    )
+    mode: Annotated[Literal["replace", "append"], Folded] | None = option(None, _MODE_DESCRIPTION)
 
 
 class EmbedOptions(OptionGroup):
     side: Annotated[Literal["user", "item"], Folded] | None = option(
-        None, "Whose vector to write, if the query has the columns of both."
+        None,
+        "Whether to write the user's or the item's vector, if the query has the columns of both.",
     )
 
 
 class PromoteOptions(OptionGroup):
     metric: str | None = option(
-        None, "What must be better. By default auc, rmse or ndcg@10, and for TwoTower recall@10."
+        None,
+        "The metric on which the candidate must be better. The default is auc, rmse or ndcg@10, "
+        "depending on the model, and recall@10 for TwoTower.",
     )
     min_gain: Annotated[float, Numeric] = option(
-        0.0, "The gain that the 95% interval must lie above. It may be negative."
+        0.0,
+        "Promote only if the whole 95% interval of the candidate's gain lies above this. It may "
+        "be negative.",
     )

@@ -1,6 +1,7 @@
-"""The ways to write a date as text. Each pattern means the same to Python and to RE2.
+"""Regular expressions for the ways of writing a date as text. Python and RE2 read them alike.
 
-`data/dates.py` reads them. They lie here so that a text can be recognized without Arrow.
+`data/dates.py` parses dates with them. They are kept apart from it so that a date can be recognized
+without importing Arrow.
 """
 
 import re
@@ -21,7 +22,7 @@ _CLOCK = (
 )
 TIME_OF_DAY = rf"(?:T|,? +){_CLOCK}"
 
-# `left`, `middle` and `right` are numbers whose meaning depends on the order.
+# The groups `left`, `middle` and `right` are numbers whose meaning depends on the DateOrder.
 DAY_SHAPES = {
     "year first": [r"(?P<year>\d{4})[-/.](?P<month>\d{1,2})[-/.](?P<day>\d{1,2})"],
     "year last": [r"(?P<left>\d{1,2})(?P<mark>[-/.])(?P<middle>\d{1,2})[-/.](?P<year>\d{4})"],
@@ -48,6 +49,10 @@ LOG_SHAPES = [
 
 
 def date_pattern(*shapes: str) -> str:
-    """Matches a date of any of these `DAY_SHAPES`, or of all, with or without a time of day."""
-    days = "|".join(pattern for shape in shapes or DAY_SHAPES for pattern in DAY_SHAPES[shape])
+    """A pattern without groups for a date, with or without a time of day.
+
+    `shapes` are keys of DAY_SHAPES. If there are none, the pattern matches every shape.
+    """
+    shape_names = shapes or DAY_SHAPES
+    days = "|".join(pattern for shape in shape_names for pattern in DAY_SHAPES[shape])
     return re.sub(r"\?P<\w+>", "?:", f"(?:{days})(?:{TIME_OF_DAY})?")

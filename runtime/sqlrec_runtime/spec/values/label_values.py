@@ -1,4 +1,4 @@
-"""What a label's values mean: which are one class, and which of two is the positive one."""
+"""Interprets a label's values: which spellings are one class, and which of two classes is positive."""
 
 import re
 from decimal import Decimal
@@ -11,19 +11,24 @@ _WHOLE_NUMBER = re.compile(r"([-+]?(?:0|[1-9]\d*))(?:\.0+)?", re.ASCII)
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?", re.ASCII)
 _SAYS_TRUE = re.compile(r"1|true|yes|positive")
 _SAYS_YES = re.compile(r"1|t(rue)?|y(es)?|pos(itive)?|click(ed)?|liked?|buy|bought")
-# What a user does with an item that they want. Neither 'refund' nor 'no refund' tells that much.
-_WANTED = re.compile(
+# Words for what a user does with an item that they want. 'refund' and 'no refund' are not among
+# them, since neither shows which outcome is wanted.
+_SAYS_WANTED = re.compile(
     rf"{_SAYS_YES.pattern}|purchased?|conversion|seen|read"
     r"|(convert|order|book|watch|play|view|open)(ed)?"
 )
 _SAYS_NO = re.compile(r"0|-1|f(alse)?|neg(ative)?|skip(ped)?|n|none|(no|not|non)([ _-].*)?")
-# These mean no beside a word that says yes. Beside another word they may be the better outcome.
+# These words, and empty text, mean no beside a word that says yes. Beside another word they may be
+# the better outcome.
 _SAYS_LESS = re.compile(r"|view(ed)?|impression|ignored?|disliked?")
 _DENIAL = re.compile(r"(?:no|not|non)[ _-](.+)")
 
 
 def class_key(value: object) -> str:
-    """Values with one key are one class: true, 'Yes', 1 and '1.0', or 'cat' and 'cat '."""
+    """Normalizes a value, so that all spellings of one class have the same key.
+
+    For example, true, 'Yes', 1 and '1.0' share a key, and so do 'cat' and 'cat '.
+    """
     if isinstance(value, Decimal):
         value = float(value)
     if isinstance(value, bytes):
@@ -34,14 +39,15 @@ def class_key(value: object) -> str:
     return _TRUTH_VALUES.get(text.lower(), text)
 
 
-def class_named(classes: list[LabelValue], typed: LabelValue) -> LabelValue | None:
-    """The class that an option's value means, in the label's own spelling."""
-    if typed in classes:
-        return classes[classes.index(typed)]
-    return next((each for each in classes if class_key(each) == class_key(typed)), None)
+def class_named(classes: list[LabelValue], value: LabelValue) -> LabelValue | None:
+    """The one of `classes` that an option's `value` means, or None if it means none."""
+    if value in classes:
+        return classes[classes.index(value)]
+    return next((each for each in classes if class_key(each) == class_key(value)), None)
 
 
 def are_numbers(classes: list[LabelValue]) -> bool:
+    """Whether every class is a number, a boolean, or text that spells a number."""
     return all(
         not isinstance(each, str) or _NUMBER.fullmatch(each.strip().lower()) for each in classes
     )
@@ -58,26 +64,33 @@ def evident_positive(classes: list[LabelValue]) -> LabelValue | None:
 
 
 def guessed_positive(counts: dict[LabelValue, int]) -> LabelValue:
-    """The word that the other denies or that sounds more like yes, or else the rarer one."""
+    """Guesses the positive one of two classes. `counts` has the number of rows of each.
+
+    The guess is the word that the other negates ('refund' beside 'no refund'), or else the one that
+    sounds more like yes, or else the rarer one.
+    """
     words = {value: class_key(value).lower() for value in counts}
 
     def rank(value: LabelValue) -> tuple[bool, int, int]:
         word = words[value]
         is_denied = any(_denies(other, word) for other in words.values())
-        sound = bool(_SAYS_YES.fullmatch(word)) - bool(_SAYS_NO.fullmatch(word))
-        return is_denied, sound, -counts[value]
+        positivity = bool(_SAYS_YES.fullmatch(word)) - bool(_SAYS_NO.fullmatch(word))
+        return is_denied, positivity, -counts[value]
 
     return max(reversed(counts), key=rank)
 
 
 def require_known_positive(label: Label, purpose: str, fix: str) -> None:
-    """Refuses to let a guess decide which outcome is wanted. `purpose` ends "is needed to"."""
+    """Raises an Error if the label's positive class is only a guess.
+
+    In the message, `purpose` follows "That is needed to", and `fix` precedes the option to set.
+    """
     if label.positive_by != "guess":
         return
     words = {each: class_key(each).lower() for each in label.classes}
 
     def is_unlikely(value: LabelValue) -> bool:
-        """As 'none' is. 'no refund' beside 'refund' may well be the wanted outcome."""
+        """True of 'none', but not of 'no refund' beside 'refund', which may well be wanted."""
         denies_the_other = any(_denies(words[value], other) for other in words.values())
         return bool(_SAYS_NO.fullmatch(words[value])) and not denies_the_other
 
@@ -89,14 +102,16 @@ def require_known_positive(label: Label, purpose: str, fix: str) -> None:
 
 
 def _denies(denial: str, word: str) -> bool:
+    """Whether `denial` is `word` with no, not or non before it."""
     match = _DENIAL.fullmatch(denial)
     return match is not None and match[1] == word
 
 
 def _is_better(word: str, other: str) -> bool:
+    """Whether `word` clearly names a more wanted outcome than `other`."""
     if _SAYS_TRUE.fullmatch(word):
-        return not _WANTED.fullmatch(other)
-    if not _WANTED.fullmatch(word):
+        return not _SAYS_WANTED.fullmatch(other)
+    if not _SAYS_WANTED.fullmatch(word):
         return False
     is_its_denial = other in (f"no{word}", f"not{word}", f"non{word}", f"un{word}")
     return is_its_denial or bool(_SAYS_NO.fullmatch(other) or _SAYS_LESS.fullmatch(other))

@@ -1,8 +1,12 @@
-"""How a list of ids is written as text. The patterns are RE2's, so exports apply the very same."""
+"""Regular expressions for lists of ids that are written as text, such as '["a", "b"]' or '3 27'.
+
+`data/list_text.py` splits text with them. They are in RE2's syntax, so that an exported TensorFlow
+model can apply the same ones.
+"""
 
 import re
 
-Rewrites = tuple[tuple[str, str], ...]
+Rewrites = tuple[tuple[str, str], ...]  # Pairs of a pattern and its replacement, applied in order
 
 ITEM_MARK = "\x00"  # Put between the items, which are then split at it
 
@@ -10,20 +14,21 @@ _QUOTED = r"""(?s:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
 _NUMBER = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf))"
 _NULL = "(?:null|NULL|None)"
 _INSIDE = rf"(?:{_QUOTED}|[^\[\]{{}}])*"
+# An item that is clearly not prose: a number, a constant, a word with a digit, or id:weight
 CODE = rf"(?:{_NUMBER}|True|False|{_NULL}|[A-Za-z_]*\d\w*|[^\s,]+:{_NUMBER})"
 
 # A list as JSON, Python, NumPy, DuckDB or PostgreSQL writes it, or a map
 IN_BRACKETS = rf"^\s*(?:\[{_INSIDE}\]|\{{{_INSIDE}\}})\s*$"
 IN_BRACES = r"^\s*\{"
-# The same without JSON's objects and stray quotes: it is surely a list of ids.
+# Like IN_BRACKETS, but without JSON objects or stray quotes, so a match is surely a list of ids
 QUOTED_LIST = (
     rf"""^\s*(?:\[(?:{_QUOTED}|[^\[\]{{}}"'])*\]|\{{(?:{_QUOTED}|[^\[\]{{}}"':])*\}})\s*$"""
 )
 BRACKETS = r"^\s*[\[{]|[\]}]\s*$"
-# Spaces part numbers and codes, as in "3 27" and "t3 t4". "new york" is one id.
+# Spaces separate numbers and codes, as in "3 27" and "t3 t4". "new york" stays one id.
 SPACED_CODES = rf"^\s*{CODE}(?:\s+{CODE})+\s*$"
 COMMA_OR_QUOTE = """[,"']"""
-# Ends each item of the text inside the brackets with the mark. A quoted key keeps its weight.
+# A rewrite that puts ITEM_MARK after each item inside the brackets. A quoted key keeps its weight.
 END_EACH_ITEM = (rf"\s*({_QUOTED}(?:\s*[:=][^,]*)?)(?:\s*,|\s+|$)|([^,]*),?", rf"\1\2{ITEM_MARK}")
 
 NULL_ITEM = f"^(?:{_NULL}|nan|NaN)$"
@@ -33,7 +38,10 @@ ESCAPED_LETTERS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 
 
 def entries_as_pairs(pairs: str) -> Rewrites:
-    """Rewrites a map's marked entries, such as "news": 2 and news=2, as items of id and weight."""
+    """The rewrites that turn a map's entries, such as "news": 2 or news=2, into id, `pairs`, weight.
+
+    Each entry must already end in ITEM_MARK.
+    """
     mark = pairs.replace("\\", "\\\\")
     weight = rf"\s*({_NUMBER}|{_NULL})\s*\x00"
     return (
@@ -43,7 +51,10 @@ def entries_as_pairs(pairs: str) -> Rewrites:
 
 
 def likely_delimiter(values: list[str]) -> str | None:
-    """A mark between the items of many values. Prose puts a space after its commas."""
+    """Guesses the delimiter of a text column: one of | ; , that over a quarter of `values` have.
+
+    A comma counts only if no space follows it, since prose puts one there.
+    """
     for mark in "|;,":
         between = re.compile(rf"\S{re.escape(mark)}" + (r"\S" if mark == "," else ""))
         if sum(bool(between.search(value)) for value in values) > len(values) / 4:

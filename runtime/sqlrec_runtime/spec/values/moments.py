@@ -1,4 +1,4 @@
-"""Moments as the live store keeps them: microseconds since 1970, in UTC."""
+"""Points in time as the live store of events keeps them: microseconds since 1970, in UTC."""
 
 import threading
 import time
@@ -13,13 +13,15 @@ _ADVICE = "give a time such as 2026-03-14T20:00:00Z, or a Unix time"
 
 
 def wall_clock() -> int:
+    """The current time, in microseconds since 1970."""
     return time.time_ns() // 1000
 
 
 def microseconds_of(moment: str | float) -> int:
-    """Of ISO 8601 text, which is in UTC unless it names a zone, or of a Unix time in any unit.
+    """Converts ISO 8601 text or a Unix time to microseconds since 1970.
 
-    Anything else raises a ValueError.
+    Text without a zone is in UTC. The unit of a Unix time, from seconds to nanoseconds, is inferred
+    from its size. Anything else raises a ValueError.
     """
     if isinstance(moment, str):
         return _of_text(moment.strip().removesuffix(" UTC"))
@@ -51,6 +53,7 @@ class ArrivalClock:
         self._lock = threading.Lock()
 
     def times_for(self, count: int) -> range:
+        """Reserves `count` consecutive times, in microseconds, from now on."""
         with self._lock:
             first = max(wall_clock(), self._next)
             self._next = first + count

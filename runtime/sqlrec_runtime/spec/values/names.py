@@ -1,4 +1,4 @@
-"""Binds the name that a user typed to a column."""
+"""Matches the column names that a user typed, or that a model needs, to the columns of some data."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from sqlrec_runtime.errors import Error, closest, listing, suggest
 
 
 class ColumnNames:
-    """Names match exactly, or else ignoring case where that leaves one choice."""
+    """Looks up columns by name: exactly, or else ignoring case if that leaves one choice."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self.names = list(names)
@@ -16,6 +16,7 @@ class ColumnNames:
             self._by_folded[name.casefold()].append(name)
 
     def find(self, name: str) -> str | None:
+        """The data's spelling of `name`, or None if there is no such column."""
         matches = self._by_folded.get(name.casefold(), [])
         if name in matches:
             return name
@@ -24,17 +25,18 @@ class ColumnNames:
         return matches[0] if matches else None
 
     def bind(self, name: str) -> str:
-        found = self.find(name)
-        if found is None:
+        """Like `find`, but a missing column is an Error."""
+        match = self.find(name)
+        if match is None:
             raise Error(f"The query has no column {name}.{suggest(name, self.names)}")
-        return found
+        return match
 
     def bind_all(self, names: Iterable[str], data: str = "The query") -> dict[str, str]:
-        """Maps each name that a model needs to the data's spelling of it."""
-        found = {name: self.find(name) for name in names}
-        if missing := [name for name, match in found.items() if match is None]:
-            near = closest(missing[0], set(self.names) - set(found.values()), cutoff=0.75)
-            hint = f" Did you mean {near} AS {missing[0]}?" if near else ""
+        """Maps each name that a model needs to the data's spelling. `data` names the data in errors."""
+        matches = {name: self.find(name) for name in names}
+        if missing := [name for name, match in matches.items() if match is None]:
+            likely_name = closest(missing[0], set(self.names) - set(matches.values()), cutoff=0.75)
+            hint = f" Did you mean {likely_name} AS {missing[0]}?" if likely_name else ""
             what = "a column" if len(missing) == 1 else "columns"
             raise Error(f"{data} lacks {what} that the model needs: {listing(missing)}.{hint}")
-        return {name: str(match) for name, match in found.items()}
+        return {name: str(match) for name, match in matches.items()}

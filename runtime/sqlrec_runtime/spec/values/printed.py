@@ -1,4 +1,4 @@
-"""Arrow's values as SQL prints them, and as Python's own."""
+"""Converts Arrow columns to the text that SQL would print, or to Python values."""
 
 from __future__ import annotations
 
@@ -14,25 +14,25 @@ if TYPE_CHECKING:
 
 
 def printed_values(columns: list[pa.Array | pa.ChunkedArray]) -> list[list[str | None]]:
-    """For each column, its texts. So a FLOAT of 149.95 is not 149.949997."""
+    """Each column's values as DuckDB prints them, so a FLOAT of 149.95 is not 149.949997."""
     import pyarrow as pa
 
     if not columns:
         return []
-    table = pa.table({f"c{place}": column for place, column in enumerate(columns)})
+    table = pa.table({f"c{index}": column for index, column in enumerate(columns)})
     with _database().cursor() as database:
         rows = database.from_arrow(table).project("COLUMNS(*)::VARCHAR").fetchall()
-    return [[row[place] for row in rows] for place in range(len(columns))]
+    return [[row[index] for row in rows] for index in range(len(columns))]
 
 
 @cache
 def _database() -> duckdb.DuckDBPyConnection:
-    """Opening one takes longer than any list."""
+    """One shared connection, since opening one takes longer than making a recommendation list."""
     return quiet_duckdb(threads=1)
 
 
 def python_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
-    """A date that Python cannot hold, such as infinity, comes as its text."""
+    """A column as Python values. A date that Python cannot hold, such as infinity, becomes text."""
     with suppress(OverflowError, ValueError):
         return column.to_pylist()
     values: list[Any] = printed_values([column])[0]

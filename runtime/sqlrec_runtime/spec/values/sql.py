@@ -1,4 +1,4 @@
-"""Names, strings and files as DuckDB's SQL spells them."""
+"""Helpers for writing DuckDB's SQL: quoting names, strings and paths, and opening a connection."""
 
 import glob
 from contextlib import suppress
@@ -18,7 +18,7 @@ def quote_text(text: str) -> str:
 
 
 def distinct_names(names: list[str]) -> list[str]:
-    """A repeated name gets a number, as in DuckDB's CREATE TABLE AS."""
+    """Makes names unique, ignoring case, by numbering repeats as DuckDB's CREATE TABLE AS does."""
     taken: dict[str, str] = {}
     for name in names:
         candidate = name
@@ -31,16 +31,22 @@ def distinct_names(names: list[str]) -> list[str]:
 
 
 def parquet_source(path: Path) -> str:
-    """Exactly this file, or a folder's parts: the path is no pattern, and day=1 is no column."""
-    pattern = glob.escape(str(path)) + "/*.parquet" * path.is_dir()
+    """The SQL that reads one Parquet file, or all those in a folder.
+
+    The path is taken literally: it is not a glob, and a folder named day=1 adds no column.
+    """
+    pattern = glob.escape(str(path))
+    if path.is_dir():
+        pattern += "/*.parquet"
     return f"read_parquet({quote_text(pattern)}, hive_partitioning = false)"
 
 
 def quiet_duckdb(**config: str | bool | int | float | list[str]) -> "duckdb.DuckDBPyConnection":
-    """A connection in memory that draws no progress bar of its own."""
+    """Opens an in-memory DuckDB connection that draws no progress bar."""
     import duckdb
 
     connection = duckdb.connect(config=config)
-    with suppress(duckdb.InvalidInputException):  # In Jupyter without ipywidgets, it has none.
+    # In Jupyter without ipywidgets, DuckDB has no progress bar and refuses the setting.
+    with suppress(duckdb.InvalidInputException):
         connection.execute("SET enable_progress_bar = false")
     return connection

@@ -1,12 +1,18 @@
-"""How text is cut into words. The patterns are RE2's, so exports apply the very same."""
+"""The regular expressions that cut free text into words.
+
+`data/list_text.py` applies them. They are in RE2's syntax, so that an exported TensorFlow model can
+apply the same ones.
+"""
 
 # Chinese, Japanese, Thai, Lao, Khmer and Burmese put no spaces between words. \x{30FC} lengthens a kana.
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\x{30FC}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 
-# Applied in turn to text in lower case, these leave a space between any two words.
+# Pairs of a pattern and its replacement. Applied in order to lower-case text, they leave a space
+# between any two words.
 WORD_REWRITES = (
     (r"[^\pL\pM\pN]+", " "),
     (f"[{UNSPACED}]+", r" \0 "),
-    # Each such character is a word, and so is each pair of neighbours: "abc" gives "ab" and "bc".
+    # In unspaced scripts, each character is a word, and so is each pair of neighbours. Tripling
+    # the characters does both: "abc" becomes "a a ab b bc c c".
     (f"[{UNSPACED}]", r"\0 \0 \0"),
 )

@@ -1,4 +1,9 @@
-"""TO EVALUATE."""
+"""The task of TO EVALUATE, which measures stored models on the query's rows.
+
+A model that scores rows is measured by its predictions. A model that recommends is measured by its
+lists, in which the query's rows are the items that each user wanted. A *segment* is the rows with
+one value of validation.segment.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -28,7 +33,7 @@ from sqlrec_runtime.spec.events import Finished
 from sqlrec_runtime.spec.models.list_checks import check_measuring
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.metrics import LIST_METRICS, metrics_for, promotion_metric
-from sqlrec_runtime.spec.options.shared import IntervalOptions
+from sqlrec_runtime.spec.options.validation import IntervalOptions
 from sqlrec_runtime.spec.options.verbs import RecommendOptions
 from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.judging.learned_rows import check_for_learned_rows
@@ -41,6 +46,8 @@ from sqlrec_runtime.tasks.lists.clauses import (
 )
 
 Results = list[dict[str, Any]]
+
+_NORMAL_95 = 1.96  # The standard errors on each side of a 95% interval
 
 
 @task
@@ -58,11 +65,12 @@ def evaluate(
     given: str | None = None,
     seen: str | None = None,
 ) -> None:
-    """Measure the model on the labelled rows of `data`, each of which counts once.
+    """Measures the model on the labelled rows of `data`. Row weights are not used.
 
-    `others` are more models, each with its store, and `rankers` those after each one's THEN.
-    `items`, `given` and `seen` are the files of
-    FROM, GIVEN and EXCEPT.
+    All files are in the folder of `program`, the generated program that calls this. `others` are
+    further models, each as (name, store). `rankers` has for each model the one after its THEN, or
+    None. `items`, `given` and `seen` are the files of FROM, GIVEN and EXCEPT. `label` is the
+    label's column, if it has another name than in training.
     """
     job = Job(program)
     settings = statement_settings("EVALUATE", IntervalOptions, options)
@@ -70,43 +78,48 @@ def evaluate(
     names = [(model, store), *others]
     rankers = rankers or [None] * len(names)
     models = [
-        open_list_model(place, name, None if ranker else ranked_by)
-        for (name, place), ranker in zip(names, rankers, strict=True)
+        open_list_model(location, name, None if ranker else ranked_by)
+        for (name, location), ranker in zip(names, rankers, strict=True)
     ]
     dataset = Dataset(job.folder / data)
-    shared = read_clauses(job, "EVALUATE", options, items, given, seen)
+    shared_clauses = read_clauses(job, "EVALUATE", options, items, given, seen)
     results = []
     counts = []
-    values = []
-    for each, ranker in zip(models, rankers, strict=True):
-        clauses = replace(shared, ranker=open_ranker(ranker, ranked_by))
+    segment_values = []
+    for loaded, ranker in zip(models, rankers, strict=True):
+        clauses = replace(shared_clauses, ranker=open_ranker(ranker, ranked_by))
         asked = clauses.asked
-        metadata = each.stored.metadata
+        metadata = loaded.stored.metadata
         check_measuring(metadata, asked)
-        renamed = metadata.label
-        if label and renamed.column:
-            renamed = replace(renamed, column=label)
-        measuring = _Measuring(dataset, renamed, settings)
-        if each.columns is None:
-            assert isinstance(each, RowModel)
+        query_label = metadata.label
+        if label and query_label.column:
+            query_label = replace(query_label, column=label)
+        measuring = _Evaluation(dataset, query_label, settings)
+        if loaded.columns is None:
+            assert isinstance(loaded, RowModel)
             liked = None
-            found = measuring.rows(each)
+            model_results = measuring.rows(loaded)
         else:
             liked = wanted_rows(models, dataset.table(), label)
             shows_loss = has_loss_column(metadata, settings, asked.any or bool(others))
-            found = measuring.lists(each, models, clauses, liked, shows_loss)
-        check_for_learned_rows(each, dataset, liked, decides=False)
-        results += found
-        counts.append(len(found))
-        values.append(measuring.segment_values)
+            model_results = measuring.lists(loaded, models, clauses, liked, shows_loss)
+        check_for_learned_rows(loaded, dataset, liked, decides=False)
+        results += model_results
+        counts.append(len(model_results))
+        segment_values.append(measuring.segment_values)
     if settings.segment:
-        table = pa.table([pa.concat_arrays(values)], [dataset.columns.bind(settings.segment)])
+        table = pa.table(
+            [pa.concat_arrays(segment_values)], [dataset.columns.bind(settings.segment)]
+        )
         pq.write_table(table, job.folder / "segments.parquet")
-    emit(Finished({"results": results} | ({"counts": counts} if others else {})))
+    outcome: dict[str, Any] = {"results": results}
+    if others:
+        outcome["counts"] = counts  # How many of the results belong to each model
+    emit(Finished(outcome))
 
 
-class _Measuring:
-    """Of one model. It gives a result for each segment."""
+class _Evaluation:
+    """Measures one model. Its methods return a result for each segment."""
 
     def __init__(self, dataset: Dataset, label: Label, settings: IntervalOptions) -> None:
         self._dataset = dataset
@@ -115,37 +128,43 @@ class _Measuring:
         self.segment_values: pa.Array | None = None
 
     def rows(self, model: RowModel) -> Results:
+        """Measures a model by its predictions for the labelled rows."""
         dataset = self._dataset
         settings = self._settings
         scorer = model.scorer
         names = metrics_for(self._label, settings.metrics, settings.group)
         targets = self._targets(model)
-        rows, parts = self._parts(model, targets.labelled())
+        rows, parts = self._segments(model, targets.labelled())
         if self._label.task == "retrieval":
             examples = examples_of(scorer, dataset, targets, rows)
-            found = [
-                measure_examples(scorer, examples._replace(rows=rows[p], others=rows), names)
-                for p in parts
+            measured = [
+                measure_examples(scorer, examples._replace(rows=rows[part], others=rows), names)
+                for part in parts
             ]
         else:
             outputs, losses = score_rows(scorer, dataset, targets, rows)
-            found = []
+            measured = []
             for part in parts:
-                own = targets.take(rows[part])
+                part_targets = targets.take(rows[part])
                 values = measure(
-                    scorer.objective, outputs[part], own, names, losses[part], len(parts) > 1
+                    scorer.objective,
+                    outputs[part],
+                    part_targets,
+                    names,
+                    losses[part],
+                    len(parts) > 1,
                 )
                 if settings.interval:
-                    ranges = {
-                        n: self._range(n, scorer.objective, outputs[part], own)
-                        for n in names
-                        if values[n] is not None
+                    intervals = {
+                        name: self._interval(name, scorer.objective, outputs[part], part_targets)
+                        for name in names
+                        if values[name] is not None
                     }
-                    values = _with_ranges(values, names, ranges)
-                found.append(values)
+                    values = _with_intervals(values, names, intervals)
+                measured.append(values)
         return [
-            {"loss": each.pop("loss"), "rows": len(p), **each}
-            for each, p in zip(found, parts, strict=True)
+            {"loss": metrics.pop("loss"), "rows": len(part), **metrics}
+            for metrics, part in zip(measured, parts, strict=True)
         ]
 
     def lists(
@@ -156,12 +175,16 @@ class _Measuring:
         liked: np.ndarray,
         shows_loss: bool,
     ) -> Results:
-        """`liked` are the rows that count, and `models` all that the statement measures."""
+        """Measures a model by its lists.
+
+        `liked` has the numbers of the rows that count as wanted. `models` are all that the
+        statement measures, since one may borrow another's events.
+        """
         settings = self._settings
         table = self._dataset.table()
         default_metrics = None if shows_loss else LIST_METRICS
         names = metrics_for(self._label, settings.metrics or default_metrics, None)
-        rows, parts = self._parts(model, liked)
+        rows, parts = self._segments(model, liked)
         clauses = for_measuring(model, models, clauses, table.take(rows))
         group = [settings.group] if settings.group else None
         losses = self._losses(model, rows) if shows_loss else None
@@ -170,7 +193,7 @@ class _Measuring:
             measures = measure_lists(model, table.take(rows[part]), clauses, names, group)
             values: dict[str, Any] = measures.means()
             if settings.interval:
-                values = _with_ranges(values, names, _list_ranges(measures))
+                values = _with_intervals(values, names, _list_intervals(measures))
             if losses is None:
                 results.append({"rows": len(part), "users": measures.users, **values})
             else:
@@ -187,7 +210,8 @@ class _Measuring:
         group = self._settings.group
         return targets_of(self._dataset, self._label, features, None, group, model.id_rule)
 
-    def _parts(self, model: ListModel, rows: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    def _segments(self, model: ListModel, rows: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Returns the rows within validation.steps, and each segment's indexes into them."""
         batch_size = model.stored.metadata.options.get("train.batch_size", SCORING_BATCH)
         rows = first_rows(rows, self._settings.steps, batch_size)
         if not self._settings.segment:
@@ -195,38 +219,44 @@ class _Measuring:
         self.segment_values, parts = segments(self._dataset, self._settings.segment, rows)
         return rows, parts
 
-    def _range(
+    def _interval(
         self, name: str, objective: Objective, outputs: np.ndarray, targets: Targets
     ) -> tuple[float, float] | None:
+        """A metric's 95% bootstrap interval, or None if there is only one unit to resample."""
         _, metric, index = promotion_metric(self._label, name, self._settings.group)
-        own = targets.of_part(self._label, index)
-        rows = own.labelled()
-        (part, columns) = objective.parts[index]
-        units = own.units(rows)
+        label_targets = targets.of_part(self._label, index)
+        rows = label_targets.labelled()
+        part, columns = objective.parts[index]
+        units = label_targets.units(rows)
         if units.max() == 0:
             return None
-        reweighed = reweighable(metric, part, outputs[rows][:, columns], own.take(rows), units)
+        reweighed = reweighable(
+            metric, part, outputs[rows][:, columns], label_targets.take(rows), units
+        )
         return interval(reweighed, units.max() + 1, len(rows))
 
 
-def _list_ranges(measures: ListMeasures) -> dict[str, tuple[float, float] | None]:
+def _list_intervals(measures: ListMeasures) -> dict[str, tuple[float, float] | None]:
+    """The 95% interval of each list metric."""
     users = measures.users
-    ranges = {}
+    intervals: dict[str, tuple[float, float] | None] = {}
     for name, value in measures.means().items():
-        if (own := measures.by_user().get(name)) is None:
-            reach = 1.96 * measures.coverage_error(name)
-            ranges[name] = max(value - reach, 0.0), min(value + reach, 1.0)
+        by_user = measures.by_user().get(name)
+        if by_user is None:  # Coverage is not a mean over users.
+            margin = _NORMAL_95 * measures.coverage_error(name)
+            intervals[name] = max(value - margin, 0.0), min(value + margin, 1.0)
         elif users > 1:
-            ranges[name] = interval(mean_of(own), users, users)
-    return dict(ranges)
+            intervals[name] = interval(mean_of(by_user), users, users)
+    return intervals
 
 
-def _with_ranges(
-    values: dict[str, Any], names: list[str], ranges: Mapping[str, tuple[float, float] | None]
+def _with_intervals(
+    values: dict[str, Any], names: list[str], intervals: Mapping[str, tuple[float, float] | None]
 ) -> dict[str, Any]:
-    found = {}
+    """The values, with <name>_low and <name>_high after each metric in `names`."""
+    row = {}
     for name, value in values.items():
-        found[name] = value
+        row[name] = value
         if name in names:
-            found[f"{name}_low"], found[f"{name}_high"] = ranges.get(name) or (None, None)
-    return found
+            row[f"{name}_low"], row[f"{name}_high"] = intervals.get(name) or (None, None)
+    return row

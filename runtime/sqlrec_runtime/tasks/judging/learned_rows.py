@@ -1,4 +1,7 @@
-"""A figure on rows that a model has learned says nothing of new ones, so it must decide nothing."""
+"""Detects that TO EVALUATE or TO PROMOTE measures a model on rows that it was trained on.
+
+Metrics on such rows say nothing about new ones, so they must not decide a promotion.
+"""
 
 import numpy as np
 
@@ -14,11 +17,13 @@ from sqlrec_runtime.spec.events import Notice
 def check_for_learned_rows(
     model: ListModel, dataset: Dataset, wanted: np.ndarray | None, decides: bool
 ) -> None:
-    """Warns, or refuses if the figure `decides` and the rows' times prove that they were learned.
+    """Warns if the model seems to have learned these rows.
 
-    `wanted` are the rows by which lists are judged.
+    It raises an Error instead if the result `decides` a promotion and the rows' times prove the
+    overlap. `wanted` has the numbers of the rows by which lists are judged, if lists are measured.
     """
-    if (overlap := _overlap(model, dataset, wanted)) is None:
+    overlap = _overlap(model, dataset, wanted)
+    if overlap is None:
         return
     share = f"{overlap.share:.0%} of these rows"
     if overlap.time_column is None:
@@ -40,7 +45,9 @@ def check_for_learned_rows(
 
 
 def _overlap(model: ListModel, dataset: Dataset, wanted: np.ndarray | None) -> Overlap | None:
-    if (log := model.log) is not None:
+    """Compares the rows with the model's stored events, or else with its sample of training rows."""
+    log = model.log
+    if log is not None:
         if wanted is None:
             return None
         names = [*log.columns.user, *log.columns.item, *log.columns.describing]

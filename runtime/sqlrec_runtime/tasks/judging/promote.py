@@ -1,4 +1,8 @@
-"""TO PROMOTE: is the candidate better than the alias's version, beyond the rows' own chance?"""
+"""The task of TO PROMOTE, which decides whether a candidate version should take over an alias.
+
+The candidate and the alias's current version are measured on the same rows. The candidate wins if
+the bootstrap interval of its gain lies above promote.min_gain. The caller moves the alias.
+"""
 
 import warnings
 from collections.abc import Mapping
@@ -24,7 +28,7 @@ from sqlrec_runtime.spec.models.list_checks import check_measuring
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.metrics import canonical_metric
 from sqlrec_runtime.spec.options.search import lower_is_better
-from sqlrec_runtime.spec.options.shared import GroupOptions
+from sqlrec_runtime.spec.options.validation import GroupOptions
 from sqlrec_runtime.spec.options.verbs import PromoteOptions
 from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.judging.learned_rows import check_for_learned_rows
@@ -37,7 +41,7 @@ from sqlrec_runtime.tasks.lists.clauses import (
 
 
 class _Measures(NamedTuple):
-    each: list[Reweighed]
+    each: list[Reweighed]  # For each model: its metric, given how often each unit is drawn
     units: int  # The rows, users or groups that are resampled
     rows: int
 
@@ -55,9 +59,11 @@ def promote(
     given: str | None = None,
     seen: str | None = None,
 ) -> None:
-    """Measure both models on `data`, and say whether the candidate should take the alias.
+    """Measures both models on `data`, and reports whether the candidate should take the alias.
 
-    `items`, `given` and `seen` are the files of FROM, GIVEN and EXCEPT.
+    `current` is None if the alias has no version yet. `items`, `given` and `seen` are the files of
+    FROM, GIVEN and EXCEPT. All files are in the folder of `program`, the generated program that
+    calls this.
     """
     job = Job(program)
     settings = statement_settings("PROMOTE", PromoteOptions, options)
@@ -76,9 +82,9 @@ def promote(
         is_challenger = model is models[0] and current not in (None, str(model.stored))
         check_for_learned_rows(model, dataset, wanted, decides=is_challenger)
     if wanted is not None:
-        measures = _of_lists(models, dataset.table().take(wanted), clauses, metric, group)
+        measures = _measure_by_lists(models, dataset.table().take(wanted), clauses, metric, group)
     else:
-        measures = _of_rows(cast(list[RowModel], models), dataset, metric, index, group)
+        measures = _measure_by_rows(cast(list[RowModel], models), dataset, metric, index, group)
 
     with warnings.catch_warnings(action="ignore"):
         values = [measure(np.ones(measures.units)) for measure in measures.each]
@@ -93,49 +99,56 @@ def promote(
         # Both models are measured on each resample, so the interval is paired.
         low, high = interval(
             lambda counts: _gain(metric, *(measure(counts) for measure in measures.each)),
-            *measures[1:],
+            measures.units,
+            measures.rows,
         )
         result |= {"promoted": low > settings.min_gain, "current": values[1]}
         result |= {"difference": _gain(metric, *values), "low": low, "high": high}
     emit(Finished(result))
 
 
-def _of_lists(
+def _measure_by_lists(
     models: list[ListModel], pairs: pa.Table, clauses: Clauses, metric: str, group: str | None
 ) -> _Measures:
+    """Measures each model's lists. `pairs` are the rows of a user and an item that they wanted."""
     assert models[0].columns is not None
     users = [group] if group else models[0].columns.user
     by_user = []
     for model in models:
-        own = for_measuring(model, models, clauses, pairs)
-        by_user.append(measure_lists(model, pairs, own, [metric], users).by_user()[metric])
+        model_clauses = for_measuring(model, models, clauses, pairs)
+        by_user.append(
+            measure_lists(model, pairs, model_clauses, [metric], users).by_user()[metric]
+        )
     return _Measures(list(map(mean_of, by_user)), len(by_user[0]), len(by_user[0]))
 
 
-def _of_rows(
+def _measure_by_rows(
     models: list[RowModel], dataset: Dataset, metric: str, index: int, group: str | None
 ) -> _Measures:
+    """Measures each model's predictions for the label at `index`."""
     label = models[0].scorer.objective.label
     targets = targets_of(
         dataset, label, models[0].scorer.encoder.features, None, group, models[0].id_rule
     )
-    own = targets.of_part(label, index)
-    units = own.units(rows := own.labelled())
+    label_targets = targets.of_part(label, index)
+    rows = label_targets.labelled()
+    units = label_targets.units(rows)
     measures = []
-    for model in (each.scorer for each in models):
+    for scorer in (model.scorer for model in models):
         if label.task == "retrieval":
-            examples = examples_of(model, dataset, targets, rows)
-            measures.append(
-                mean_of(measure_towers(model, examples, [metric], 2**62).by_user()[metric])
-            )
+            examples = examples_of(scorer, dataset, targets, rows)
+            no_limit = 2**62  # On the number of scores, so that no user is left out
+            by_user = measure_towers(scorer, examples, [metric], no_limit).by_user()[metric]
+            measures.append(mean_of(by_user))
         else:
-            objective, outputs = model.objective.parts[index]
-            scored = score_rows(model, dataset, targets, rows)[0][:, outputs]
-            measures.append(reweighable(metric, objective, scored, own.take(rows), units))
+            objective, outputs = scorer.objective.parts[index]
+            scored = score_rows(scorer, dataset, targets, rows)[0][:, outputs]
+            measures.append(reweighable(metric, objective, scored, label_targets.take(rows), units))
     return _Measures(measures, units.max() + 1, len(rows))
 
 
 def _gain(metric: str, candidate: float, current: float) -> float:
+    """How much better the candidate's value is. Calibration is better the nearer it is to 1."""
     if canonical_metric(metric) == "calibration":
         return abs(current - 1) - abs(candidate - 1)
     return current - candidate if lower_is_better(metric) else candidate - current
