@@ -1,1 +1,1 @@
-"""Staged rows as they are: their values, labels, splits and slices."""
+"""Reads a query's stored rows (its stage): their values, ids, dates, labels, splits and slices."""

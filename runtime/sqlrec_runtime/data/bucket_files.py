@@ -1,4 +1,8 @@
-"""Parts in a bucket, as files that Arrow and DuckDB read by ranges, through the store's own client."""
+"""An fsspec file system through which Arrow and DuckDB read Parquet files in a bucket.
+
+The files are the parts of a query's stored result (its *stage*). They are read by byte ranges, with
+the same client and credentials as the model store.
+"""
 
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -13,7 +17,7 @@ _READ_AHEAD_BYTES = 2**18
 
 
 class BucketFiles(AbstractFileSystem):
-    """A file's address holds its size, so that opening it takes no request."""
+    """A read-only file system for the addresses that `address_of` makes."""
 
     protocol = "sqlrec-stage"
 
@@ -36,20 +40,22 @@ class _File(AbstractBufferedFile):
 
 
 def address_of(url: str, size: int) -> str:
+    """A file's address in BucketFiles. It includes the size, so that opening it takes no request."""
     return f"{BucketFiles.protocol}://{size}/{quote(url, safe='')}"
 
 
 def sizes_in(folder: str) -> dict[str, int]:
+    """The size in bytes of each file in a bucket's folder, by URL."""
     return {f"{folder}/{blob.key}": blob.size for blob in _folder(folder).blobs("")}
 
 
 def _folder(url: str) -> RemoteBlobs:
-    return _opened(url, frozenset(store_variables().items()))
+    return _cached_client(url, frozenset(store_variables().items()))
 
 
 @lru_cache(4)
-def _opened(url: str, keys: object) -> RemoteBlobs:
-    """Other `keys` get another client."""
+def _cached_client(url: str, credentials: object) -> RemoteBlobs:
+    """`credentials` are only part of the cache's key, so that changed ones get a new client."""
     blobs = open_blobs(url, "the stage")
     assert isinstance(blobs, RemoteBlobs)
     return blobs

@@ -1,4 +1,4 @@
-"""A staged query result, read in batches of bounded size."""
+"""Reads a stage, which is a query's result stored as one or more Parquet files (its parts)."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -23,19 +23,26 @@ _MAX_BATCH_ROWS = 131_072
 
 
 class Dataset:
-    """The rows of all its parts, in order. It holds no open file, so another process can be sent it."""
+    """The rows of all parts of a stage, in order. `title` names the rows in error messages.
+
+    A Dataset holds no open file, so it can be sent to another process.
+    """
 
     def __init__(self, path: Path, title: str = "The query") -> None:
         with _reading(path):
-            self.parts, self.schema = parts_of(path), schema_of(path)
+            self.parts = parts_of(path)
+            self.schema = schema_of(path)
         self.path = path
         self.title = title
         self.rows = sum(part.rows for part in self.parts)
         self.columns = ColumnNames(self.schema.names)
-        self._groups: list[int] | None = None  # Of a piece
+        self._groups: list[int] | None = None  # The row groups to read, or None for all
 
     def batches(self, columns: Iterable[str]) -> Iterator[dict[str, pa.Array]]:
-        """The named columns, under the names asked for."""
+        """Yields the named columns in batches of bounded size, under the names that were asked for.
+
+        Text columns may come dictionary-encoded.
+        """
         names = self.columns.bind_all(columns, self.title)
         stored = list(dict.fromkeys(names.values()))
         for part in self.parts:
@@ -45,17 +52,20 @@ class Dataset:
                     source, metadata=metadata, pre_buffer=False, read_dictionary=coded
                 )
                 size = _batch_rows(metadata)
-                # A batch that ran on into the next group would be cut there, as each has its dictionaries.
+                # Each row group has its own dictionaries, so a batch cannot span two groups.
                 for group in self._groups_in(metadata):
                     for batch in file.iter_batches(size, [group], stored):
-                        yield {k: self._typed(batch.column(v), v) for k, v in names.items()}
+                        yield {
+                            name: self._typed(batch.column(stored_name), stored_name)
+                            for name, stored_name in names.items()
+                        }
 
     def table(self, columns: Iterable[str] | None = None) -> pa.Table:
-        """All rows at once. Of `columns`, those that it has."""
-        found = (
-            self.columns.names if columns is None else filter(None, map(self.columns.find, columns))
-        )
-        names = list(dict.fromkeys(found))
+        """Reads all rows at once. Names among `columns` that the stage lacks are skipped."""
+        names = self.columns.names
+        if columns is not None:
+            names = list(filter(None, map(self.columns.find, columns)))
+        names = list(dict.fromkeys(names))
         tables = []
         schema = pa.schema(self.schema.field(name) for name in names)
         for part in self.parts:
@@ -66,18 +76,23 @@ class Dataset:
         return pa.concat_tables(tables)
 
     def take(self, columns: list[str], rows: np.ndarray) -> pa.Table:
-        """The named columns of these rows, which rise. Only a batch of the others is held at once."""
+        """Reads the named columns of some rows, whose numbers must be in ascending order.
+
+        Only one batch of the other rows is in memory at a time.
+        """
         tables = []
         start = 0
         for batch in self.batches(columns):
             end = start + len(batch[columns[0]])
-            here = rows[slice(*np.searchsorted(rows, [start, end]))] - start
-            tables.append(pa.table({name: plain(each.take(here)) for name, each in batch.items()}))
+            first, last = np.searchsorted(rows, [start, end])
+            in_batch = rows[first:last] - start
+            taken = {name: plain(array.take(in_batch)) for name, array in batch.items()}
+            tables.append(pa.table(taken))
             start = end
         return pa.concat_tables(tables)
 
     def pieces(self) -> Iterator["Dataset"]:
-        """One for each row group, and one for a part that has none."""
+        """Yields a Dataset for each row group, and an empty one for each part that has no group."""
         for part in self.parts:
             with _opened(part) as (_, metadata):
                 sizes = {n: metadata.row_group(n).num_rows for n in self._groups_in(metadata)}
@@ -97,18 +112,23 @@ class Dataset:
         return list(range(metadata.num_row_groups)) if self._groups is None else self._groups
 
     def _typed(self, array: pa.Array, name: str) -> pa.Array:
-        """Other writers have their own spellings of a type, such as pandas' large_string."""
-        wanted = self.schema.field(name).type
-        held = array.type.value_type if isinstance(array, pa.DictionaryArray) else None
-        return array if wanted in (array.type, held) else array.cast(wanted, safe=False)
+        """Casts a column to the stage's type, since another writer may use one like large_string."""
+        declared_type = self.schema.field(name).type
+        value_type = array.type.value_type if isinstance(array, pa.DictionaryArray) else None
+        return (
+            array
+            if declared_type in (array.type, value_type)
+            else array.cast(declared_type, safe=False)
+        )
 
 
 @contextmanager
-def _reading(place: object) -> Iterator[None]:
+def _reading(location: object) -> Iterator[None]:
+    """Turns a failure to read into an Error that names the location."""
     try:
         yield
     except (OSError, pa.ArrowInvalid) as error:
-        raise Error(f"Cannot read {place} as Parquet: {error}") from None
+        raise Error(f"Cannot read {location} as Parquet: {error}") from None
 
 
 @contextmanager
@@ -118,7 +138,9 @@ def _opened(part: Part) -> Iterator[tuple[pa.NativeFile | BinaryIO, pq.FileMetaD
 
 
 def _batch_rows(metadata: pq.FileMetaData) -> int:
+    """How many rows make a batch of about _BATCH_BYTES."""
     size = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
+    # Encoded pages can be far smaller than their values in memory, hence the floor for each column.
     row_bytes = max(size / max(metadata.num_rows, 1), 12 * metadata.num_columns)
     return int(min(_MAX_BATCH_ROWS, max(256, _BATCH_BYTES / row_bytes)))
 

@@ -1,8 +1,9 @@
-"""The one reader of dates that are written as text. It never guesses.
+"""Parses dates that are written as text, without ever guessing their order.
 
-`05/02/2026` may have the day or the month first. A whole column often proves which, as when it
-also holds `31/01/2026`. A few rows prove nothing about the rows that a model was trained on, so
-they are read in the order that training proved, or else each text must be clear by itself.
+A date's *order* is dmy, mdy or ymd: `05/02/2026` may have the day or the month first. A whole
+column often proves which, as when it also holds `31/01/2026`. A few rows at scoring time prove
+nothing about the rows that a model was trained on. So they are read in the order that training
+proved, or else each text must be unambiguous by itself.
 """
 
 import re
@@ -59,7 +60,7 @@ class AmbiguousDate(DateError):
 
 
 class TextDates:
-    """Texts, taken apart once, and the time that each is under each order. A blank text is NULL."""
+    """Parses texts once, and holds the time that each means under each order. A blank text is NULL."""
 
     def __init__(self, texts: pa.Array) -> None:
         self.texts = pc.utf8_trim_whitespace(texts.cast(pa.string())).fill_null("")
@@ -79,20 +80,28 @@ class TextDates:
         return self._local_times[order] - self.utc_offsets
 
     def misfits(self, order: DateOrder, is_stated: bool = False) -> np.ndarray:
-        """The places of the texts that speak against this order, which the user may have stated."""
+        """The indexes of the texts that are not dates in this order.
+
+        With `is_stated`, the user has named the order, so even a dotted date may have the month
+        first.
+        """
         times = self.under(order) if is_stated else self._plausible(order)
         return np.flatnonzero(np.isnat(times) & ~self.is_blank)
 
     def possible_orders(self) -> list[DateOrder]:
         """The orders under which every text is a date. Raises a DateError if there is none."""
         misfits = {order: self.misfits(order) for order in DATE_ORDERS}
-        if orders := [order for order in DATE_ORDERS if not len(misfits[order])]:
+        orders = [order for order in DATE_ORDERS if not len(misfits[order])]
+        if orders:
             return orders
-        place = min(misfits.values(), key=len)[0]
-        raise self._refusal(place, "does not follow the order of the other dates")
+        index = min(misfits.values(), key=len)[0]
+        raise self._refusal(index, "does not follow the order of the other dates")
 
     def proven_order(self) -> DateOrder | None:
-        """The order of a whole column, or None if its texts mean the same in any that fits them."""
+        """The one order that fits every text, or None if several fit and give the same times.
+
+        Raises a DateError if no order fits, or if those that fit disagree.
+        """
         orders = self.possible_orders()
         if len(orders) == 1:
             return orders[0]
@@ -100,7 +109,7 @@ class TextDates:
         return None
 
     def clear_times(self) -> np.ndarray:
-        """The time of each text that is a date by itself, and NaT for what is no date at all."""
+        """The time of each text, or NaT if it is no date. Raises AmbiguousDate if it may be two."""
         readings = [self._plausible(order) for order in DATE_ORDERS]
         self._refuse_disagreement(readings)
         return np.fmax.reduce(readings)
@@ -108,17 +117,17 @@ class TextDates:
     def times(self, order: DateOrder | None) -> np.ndarray:
         """Times in UTC, with NaT for NULL. Without an order, each text must be clear by itself."""
         times = self.clear_times() if order is None else self.under(order)
-        for place in np.flatnonzero(np.isnat(times) & ~self.is_blank):
-            times[place] = _other_iso_form(self.texts[place].as_py())
-            if np.isnat(times[place]):
+        for index in np.flatnonzero(np.isnat(times) & ~self.is_blank):
+            times[index] = _other_iso_form(self.texts[index].as_py())
+            if np.isnat(times[index]):
                 expected = _ORDER_WORDS[order or "ymd"]
                 raise self._refusal(
-                    int(place), f"does not have {expected}, as the model's dates had"
+                    int(index), f"does not have {expected}, as the model's dates had"
                 )
         return times
 
     def _plausible(self, order: DateOrder) -> np.ndarray:
-        """As `under`, but nobody writes the month first with dots."""
+        """Like `under`, but with NaT for dotted dates under mdy, which nobody writes."""
         times = self.under(order)
         return np.where(self._is_dotted, _NO_TIME, times) if order == "mdy" else times
 
@@ -128,26 +137,27 @@ class TextDates:
             if differs.any():
                 raise AmbiguousDate(self.texts[differs.argmax()].as_py())
 
-    def _refusal(self, place: int, misfit: str) -> DateError:
-        """`misfit` is what to say if the text is a date in some other order."""
-        is_date = any(not np.isnat(self._plausible(order)[place]) for order in DATE_ORDERS)
-        return DateError(self.texts[place].as_py(), misfit if is_date else "is no date")
+    def _refusal(self, index: int, misfit: str) -> DateError:
+        """The error for one text. `misfit` is what to say if it is a date in some other order."""
+        is_date = any(not np.isnat(self._plausible(order)[index]) for order in DATE_ORDERS)
+        return DateError(self.texts[index].as_py(), misfit if is_date else "is no date")
 
-    def _read_shape(self, pattern: str, places: np.ndarray) -> None:
-        matches = pc.extract_regex(self.texts.take(places), pattern)
-        places = places[matches.is_valid().to_numpy(zero_copy_only=False)]
-        if not len(places):
+    def _read_shape(self, pattern: str, indexes: np.ndarray) -> None:
+        """Parses those of the texts at `indexes` that match the pattern."""
+        matches = pc.extract_regex(self.texts.take(indexes), pattern)
+        indexes = indexes[matches.is_valid().to_numpy(zero_copy_only=False)]
+        if not len(indexes):
             return
         parts = dict(zip(matches.type.names, matches.drop_null().flatten(), strict=True))
-        self.has_date_shape[places] = True
+        self.has_date_shape[indexes] = True
         if "mark" in parts:
-            self._is_dotted[places] = _equals(parts["mark"], ".")
-        clock = np.zeros(len(places), "timedelta64[us]")
+            self._is_dotted[indexes] = _equals(parts["mark"], ".")
+        clock = np.zeros(len(indexes), "timedelta64[us]")
         if "hour" in parts:
             clock = _time_of_day(parts)
-            self.utc_offsets[places] = _utc_offsets(parts["zone"])
+            self.utc_offsets[indexes] = _utc_offsets(parts["zone"])
         for order, days in _days_by_order(parts).items():
-            self._local_times[order][places] = days + clock
+            self._local_times[order][indexes] = days + clock
 
 
 def read_dates(
@@ -180,6 +190,7 @@ def read_date(text: str, written: str | None = None) -> np.datetime64:
 
 
 def _days_by_order(parts: _Parts) -> dict[DateOrder, np.ndarray]:
+    """The calendar day of each matched text, under each order that its pattern allows."""
     if "left" not in parts:
         month = _month_numbers(parts["name"]) if "name" in parts else _numbers(parts["month"])
         day = _numbers(parts["day"]) if "day" in parts else np.ones_like(month)
@@ -197,7 +208,7 @@ def _days_by_order(parts: _Parts) -> dict[DateOrder, np.ndarray]:
 
 
 def _days(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> np.ndarray:
-    """NaT where the calendar has no such day."""
+    """Builds dates from their numbers, with NaT where the calendar has no such day."""
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
     days = months.astype("datetime64[D]") + (day - 1).astype("timedelta64[D]")
     exists = (year >= 1) & (month >= 1) & (month <= 12) & (days.astype("datetime64[M]") == months)
@@ -205,7 +216,7 @@ def _days(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> np.ndarray:
 
 
 def _years(digits: pa.Array) -> np.ndarray:
-    """A single digit is no year, and gives 0."""
+    """Reads years of four or two digits. Any other length gives 0, which is no year."""
     years = _numbers(digits)
     lengths = pc.binary_length(digits).to_numpy()
     century = np.where(years >= _FIRST_SHORT_YEAR, 1900, 2000)
@@ -246,7 +257,7 @@ def _offset_minutes(zone: str) -> int:
 
 
 def _numbers(digits: pa.Array) -> np.ndarray:
-    """A part that is left out is 0."""
+    """Reads digits as integers. Empty text, from a group that did not match, gives 0."""
     return pc.ascii_lpad(digits, 1, "0").cast(pa.int64()).to_numpy()
 
 
@@ -255,6 +266,7 @@ def _equals(texts: pa.Array, text: str) -> np.ndarray:
 
 
 def _by_format(text: str, written: str) -> np.datetime64:
+    """Parses a text with the strptime format `written`, or else as ISO 8601."""
     with suppress(ValueError, OverflowError, re.error):
         return _in_utc(datetime.strptime(text, written))
     time = _other_iso_form(text)
@@ -264,7 +276,10 @@ def _by_format(text: str, written: str) -> np.datetime64:
 
 
 def _other_iso_form(text: str) -> np.datetime64:
-    """Such as 20260131 or 2026-W05-6. These are dates only where a date is expected."""
+    """Parses rarer forms of ISO 8601, such as 20260131 or 2026-W05-6, or returns NaT.
+
+    Such texts count as dates only where a date is expected.
+    """
     with suppress(ValueError, OverflowError):
         return _in_utc(datetime.fromisoformat(text))
     return _NO_TIME

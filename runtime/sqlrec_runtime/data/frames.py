@@ -1,4 +1,8 @@
-"""Users' data frames as Arrow, without an id passing through a float."""
+"""Converts a user's in-memory data to Arrow: pandas or Polars frames, dicts of columns, lists of rows.
+
+No integer id passes through a float on the way, which would lose digits. pandas and Polars are
+never imported here, since a user who has such a frame has imported them already.
+"""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence, Sized
@@ -15,7 +19,8 @@ from sqlrec_runtime.spec.values.names import ColumnNames
 if TYPE_CHECKING:
     import pandas as pd
 
-_PLAIN = {pa.string(), pa.large_string(), pa.int64(), pa.int32(), pa.float64(), pa.bool_()}
+# The Arrow types whose values lose nothing as Python's
+_PYTHON_TYPES = {pa.string(), pa.large_string(), pa.int64(), pa.int32(), pa.float64(), pa.bool_()}
 
 Converter = Callable[[Sequence[object]], pa.Array]
 
@@ -27,6 +32,7 @@ def is_frame(value: object) -> bool:
 
 
 def to_arrow(frame: Any) -> pa.Table:
+    """Converts a data frame, or a dict of columns, to an Arrow table for SQL to read."""
     if _is_pandas(frame) or isinstance(frame, Mapping):
         columns = _columns_of(frame)
         return pa.table(_converted(columns, list(columns), table_column), names=list(columns))
@@ -35,66 +41,71 @@ def to_arrow(frame: Any) -> pa.Table:
     return frame.to_arrow() if hasattr(frame, "to_arrow") else pa.table(frame)
 
 
-def arrays_of(frame: object, wanted: Sequence[str]) -> list[pa.Array]:
-    """The `wanted` columns of a frame, found by name, as Arrow arrays."""
+def arrays_of(frame: object, needed: Sequence[str]) -> list[pa.Array]:
+    """The `needed` columns of a frame, a dict of columns or a list of rows, as Arrow arrays."""
     if isinstance(frame, list) and all(isinstance(row, Mapping) for row in frame):
-        names = dict.fromkeys((name for row in frame for name in row) if frame else wanted)
-        frame = {
-            name: [row.get(name) for row in frame]
-            for name in _chosen(list(map(str, names)), wanted)
-        }
+        names = dict.fromkeys(name for row in frame for name in row) if frame else needed
+        bound_names = _bound_names(list(map(str, dict.fromkeys(names))), needed)
+        frame = {name: [row.get(name) for row in frame] for name in bound_names}
     if _is_pandas(frame) or isinstance(frame, Mapping):
         columns = _columns_of(frame)
-        return _converted(columns, _chosen(list(columns), wanted), feature_column)
+        return _converted(columns, _bound_names(list(columns), needed), feature_column)
     table = to_arrow(frame)
-    return [_whole(table[name]) for name in _chosen(table.column_names, wanted)]
+    return [_unchunked(table[name]) for name in _bound_names(table.column_names, needed)]
 
 
-def few_rows_of(frame: Any, wanted: Sequence[str], limit: int) -> list[list[object]] | None:
-    """The `wanted` columns as lists, if that is cheap: few rows, and names that are spelled exactly."""
+def few_rows_of(frame: Any, needed: Sequence[str], limit: int) -> list[list[object]] | None:
+    """The `needed` columns as Python lists: the fast path for scoring a few rows.
+
+    Returns None if there are more than `limit` rows, or if a name is not spelled exactly. The
+    caller then uses `arrays_of`.
+    """
     try:
         if isinstance(frame, list):
-            return (
-                [[row[name] for row in frame] for name in wanted] if len(frame) <= limit else None
-            )
+            if len(frame) > limit:
+                return None
+            return [[row[name] for row in frame] for name in needed]
         if isinstance(frame, Mapping):
-            lists = [frame[name] for name in wanted]
-            are_few = all(type(each) is list and len(each) == len(lists[0]) for each in lists)
-            return lists if are_few and len(lists[0]) <= limit else None
+            lists = [frame[name] for name in needed]
+            are_equal_lists = all(
+                type(each) is list and len(each) == len(lists[0]) for each in lists
+            )
+            return lists if are_equal_lists and len(lists[0]) <= limit else None
         if not is_frame(frame) or len(frame) > limit:
             return None
         if _is_pandas(frame):
-            return _pandas_lists(frame, wanted)
+            return _pandas_lists(frame, needed)
         table = frame if isinstance(frame, pa.Table | pa.RecordBatch) else to_arrow(frame)
-        return [_plain_list(table.column(name)) for name in wanted]
+        return [_plain_list(table.column(name)) for name in needed]
     except (KeyError, TypeError):
         return None
 
 
-def _pandas_lists(frame: "pd.DataFrame", wanted: Sequence[str]) -> list[list[object]]:
-    # A Series for each column would take longer than the scoring.
-    places = {name: place for place, name in enumerate(frame.columns.tolist())}
-    if len(places) < len(frame.columns) or not hasattr(frame, "_get_column_array"):
-        raise KeyError
+def _pandas_lists(frame: "pd.DataFrame", needed: Sequence[str]) -> list[list[object]]:
+    """Reads pandas' arrays directly, since making a Series of each takes longer than scoring."""
+    positions = {name: position for position, name in enumerate(frame.columns.tolist())}
+    if len(positions) < len(frame.columns) or not hasattr(frame, "_get_column_array"):
+        raise KeyError  # `few_rows_of` then returns None.
     lists = []
-    for name in wanted:
-        held = frame._get_column_array(places[name])
-        if type(held) is np.ndarray and held.dtype.char in "?bhilqBHILQd":
-            lists.append(held.tolist())
-        elif type(held).__name__ == "ArrowStringArray":
-            lists.append(held.__arrow_array__().to_pylist())
+    exact_dtypes = "?bhilqBHILQd"  # NumPy's codes for booleans, integers and float64
+    for name in needed:
+        array = frame._get_column_array(positions[name])
+        if type(array) is np.ndarray and array.dtype.char in exact_dtypes:
+            lists.append(array.tolist())
+        elif type(array).__name__ == "ArrowStringArray":
+            lists.append(array.__arrow_array__().to_pylist())
         else:
-            lists.append(_plain_list(array_of(name, held)))
+            lists.append(_plain_list(array_of(name, array)))
     return lists
 
 
 def _plain_list(array: pa.Array) -> list[object]:
-    """Any other type is more than Python's values can say, and stays as it is."""
-    return array.to_pylist() if array.type in _PLAIN else _whole(array)
+    """The values as a list. A type that Python's values cannot express stays an Arrow array."""
+    return array.to_pylist() if array.type in _PYTHON_TYPES else _unchunked(array)
 
 
 def _columns_of(frame: Any) -> dict[str, Callable[[], object]]:
-    """How to get each column. The named levels of a pandas index are columns too."""
+    """A function that fetches each column, by name. Named levels of a pandas index count as columns."""
     labels = frame.columns.tolist() if _is_pandas(frame) else list(frame)
     columns: dict[str, Callable[[], object]] = {
         str(label): partial(frame.__getitem__, label) for label in labels
@@ -110,13 +121,13 @@ def _columns_of(frame: Any) -> dict[str, Callable[[], object]]:
 def _converted(
     columns: Mapping[str, Callable[[], object]], names: list[str], convert: Converter
 ) -> list[pa.Array]:
-    arrays = [_whole(array_of(name, columns[name](), convert)) for name in names]
+    arrays = [_unchunked(array_of(name, columns[name](), convert)) for name in names]
     if len({len(array) for array in arrays}) > 1:
         raise Error("The columns differ in length.")
     return arrays
 
 
-def _whole(array: pa.Array | pa.ChunkedArray) -> pa.Array:
+def _unchunked(array: pa.Array | pa.ChunkedArray) -> pa.Array:
     return array.chunk(0) if isinstance(array, pa.ChunkedArray) and array.num_chunks == 1 else array
 
 
@@ -125,23 +136,23 @@ def _is_pandas(value: object) -> bool:
     return pandas is not None and isinstance(value, pandas.DataFrame)
 
 
-def _chosen(names: list[str], wanted: Sequence[str]) -> list[str]:
-    return list(ColumnNames(names).bind_all(wanted, "The input").values())
+def _bound_names(names: list[str], needed: Sequence[str]) -> list[str]:
+    return list(ColumnNames(names).bind_all(needed, "The input").values())
 
 
 def array_of(name: str, values: Any, convert: Converter = feature_column) -> pa.Array:
-    """`convert` is for Python's values. A column that has a type of its own keeps it."""
+    """Converts one column to Arrow. A typed column keeps its type, and Python values go to `convert`."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if type(values) is list:
         return _converted_values(name, values, convert)
-    held = getattr(values, "array", values)
-    if _is_of_ranges(getattr(held, "dtype", None)):
+    array = getattr(values, "array", values)
+    if _is_of_ranges(getattr(array, "dtype", None)):
         codes, ranges = values.factorize()
         return pa.array(map(str, ranges), pa.string()).take(pa.array(codes, mask=codes < 0))
-    if hasattr(held, "__arrow_array__"):  # pandas's own arrays convert themselves, much faster.
-        return held.__arrow_array__()
-    if isinstance(held, str | bytes) or not isinstance(held, Sized):
+    if hasattr(array, "__arrow_array__"):  # pandas's own arrays convert themselves, much faster.
+        return array.__arrow_array__()
+    if isinstance(array, str | bytes) or not isinstance(array, Sized):
         raise Error(f"The column {name} is a single value. Give a list, with a value for each row.")
     if str(getattr(values, "dtype", "object")) != "object":
         return _converted_values(name, values, partial(pa.array, from_pandas=True))
@@ -159,7 +170,7 @@ def _converted_values(name: str, values: Any, convert: Converter) -> pa.Array:
 
 
 def _is_of_ranges(dtype: object) -> bool:
-    """Periods and intervals, as from pd.cut, are taken as the text that pandas shows."""
+    """Whether a pandas dtype holds periods or intervals, as from pd.cut. Those are read as text."""
     categories = getattr(dtype, "categories", None)
     kind = dtype if categories is None else categories.dtype
     return type(kind).__name__ in ("PeriodDtype", "IntervalDtype")

@@ -17,18 +17,18 @@ import pyarrow.compute as pc
 
 from sqlrec_runtime.data.values import SPACES, plain
 
-Spelling = Callable[[pa.Array], pa.Array]
+Spelling = Callable[[pa.Array], pa.Array]  # Converts values to the texts that ids are compared by
 
 _INT64_RANGE = 2.0**63
 _DAY = r"\d{4}-\d\d-\d\d"
 _CLOCK = r"\d\d:\d\d"
 _ZERO_WIDTH = r"[\x{200b}\x{feff}]"
-# All rewrites are RE2's, so that exports apply the very same. These leave one plain space between
-# words, and none around them.
+# A rewrite is a pattern and its replacement. All are in RE2's syntax, so that exported models can
+# apply the same ones. These leave one plain space between words, and none around them.
 SPACE_REWRITES = ((_ZERO_WIDTH, ""), (f"{SPACES}+", " "), ("^ | $", ""))
-# Matches every text that they change. It is quicker for also matching some that they do not.
+# A quick test that matches every text which SPACE_REWRITES change, and some that they do not
 MAY_BE_UNTIDY = r"^ | $|  |[^ -~]"
-# From a spelling to its canonical form, which all spellings of one number, flag or time share
+# These give the *canonical form*, which all spellings of one number, boolean or time share.
 REWRITES = (
     (r"^(?i:true|yes)$", "1"),
     (r"^(?i:false|no|-0\.0+)$", "0"),
@@ -40,21 +40,22 @@ REWRITES = (
     (rf"^((?:{_DAY} )?{_CLOCK}:\d\d)(?:(\.\d*[1-9])0*|\.0+)$", r"\1\2"),
     (rf"^({_DAY}) 00:00:00$", r"\1"),
 )
-# Only for an id that is not known as it is, or is hashed. '1.10' may be a version, or the number 1.1.
+# These give the *loose form*, which also ignores a decimal's trailing zeros. It is used only for
+# hashed ids and for ids that are not known as written, since '1.10' may be a version and not 1.1.
 LOOSE_REWRITES = ((r"^\s+|\s+$", ""), *REWRITES, (r"^(-?\d+\.\d*[1-9])0+$", r"\1"))
-# No other spelling is changed by any of them.
+# A quick test that matches every text which REWRITES or LOOSE_REWRITES change
 MAY_CHANGE = (
     rf"^(?:(?i:true|false|yes|no)$|-?\d+\.\d*0$|{_DAY}[T ]|{_CLOCK}:|\d\d\.\d\d\.|\d{{4}}/|\s)|\s$"
 )
 
 
 def spelled_ids(array: pa.Array) -> pa.Array:
-    """Each value as text. Bytes that are no text become hexadecimal."""
+    """Converts each value to text. Bytes that are not printable text become hexadecimal."""
     return spelled_with(array, _bytes_as_text)
 
 
 def written_ids(array: pa.Array) -> pa.Array:
-    """Each value as the text that identifies it."""
+    """Converts each value to the text that identifies it: its spelling, with its spaces tidied."""
     texts = spelled_ids(array)
     if pa.types.is_primitive(array.type):
         return texts
@@ -74,7 +75,7 @@ def canonical_ids(array: pa.Array) -> pa.Array:
 def rewritten(
     texts: pa.Array, rewrites: tuple[tuple[str, str], ...], may_change: str = MAY_CHANGE
 ) -> pa.Array:
-    """Returns `texts` itself if none of them matches `may_change`."""
+    """Applies the rewrites to the texts that match `may_change`. If none does, returns `texts` itself."""
     chosen = pc.match_substring_regex(texts, may_change).fill_null(False)
     if not chosen.true_count:
         return texts
@@ -85,9 +86,9 @@ def rewritten(
 
 
 def distinct_ids(array: pa.Array, spell: Spelling = canonical_ids) -> tuple[np.ndarray, pa.Array]:
-    """The distinct values as text, NULL included, and each row's index into them.
+    """Returns each row's index into the distinct values, and those values as `spell` writes them.
 
-    Several of them may have one text.
+    NULL is among the values. Two distinct values may get the same text.
     """
     if isinstance(array, pa.DictionaryArray) and len(array.dictionary) <= len(array):
         ids = pa.concat_arrays([spell(plain(array.dictionary)), pa.nulls(1, pa.string())])
@@ -97,13 +98,17 @@ def distinct_ids(array: pa.Array, spell: Spelling = canonical_ids) -> tuple[np.n
 
 
 def hash_buckets(ids: pa.Array, count: int) -> np.ndarray:
-    """As TensorFlow's to_hash_bucket_fast, which an exported model uses. NULL's has no meaning."""
+    """Hashes each id into one of `count` buckets. The bucket of NULL has no meaning.
+
+    The hash is TensorFlow's to_hash_bucket_fast, so that an exported model agrees.
+    """
     texts = ids.fill_null("").cast(pa.large_binary()).to_numpy(zero_copy_only=False)
     hashes = np.fromiter(map(farmhash.Fingerprint64, texts), np.uint64, len(texts))
     return (hashes % np.uint64(count)).astype(np.int64)
 
 
 def spelled_with(array: pa.Array, bytes_text: Callable[[bytes], str]) -> pa.Array:
+    """Converts each value to text, with `bytes_text` for bytes. Booleans become 1 and 0."""
     kind = array.type
     if pa.types.is_boolean(kind):
         array = array.cast(pa.int8())
@@ -130,6 +135,7 @@ def _bytes_as_text(value: bytes) -> str:
 
 
 def _float_text(array: pa.Array) -> pa.Array:
+    """Writes floats as text. A whole number gets no decimal point, and NaN becomes NULL."""
     values = array.to_numpy(zero_copy_only=False)
     whole = (np.abs(values) < _INT64_RANGE) & (values == np.floor(values))
     integers = pa.array(np.where(whole, values, 0).astype(np.int64)).cast(pa.string())

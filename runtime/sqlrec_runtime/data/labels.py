@@ -1,4 +1,4 @@
-"""Labels and row weights as arrays."""
+"""Reads a dataset's labels, row weights and groups into NumPy arrays: its targets."""
 
 import math
 from dataclasses import dataclass, replace
@@ -16,46 +16,61 @@ from sqlrec_runtime.spec.columns import Label, Number, spelled
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.values.label_values import class_key
 
-_EXACT_FLOATS = 2**24
+_EXACT_FLOATS = 2**24  # float32 holds every integer below this exactly.
 
 
 @dataclass(frozen=True)
 class Targets:
-    labels: np.ndarray  # A class's index or a value; NaN where there is none
+    """What a model is trained and measured against. Each array has an entry for each row."""
+
+    # A class's index or a value, or NaN where there is no label. The shape is (rows, n) for a
+    # vector, for several labels, and for retrieval (see `item_labels`).
+    labels: np.ndarray
     weights: np.ndarray | None
     groups: np.ndarray | None = None  # A number for each value of validation.group
-    items: np.ndarray | None = None  # For retrieval: one for each item
-    # For retrieval: the rows that keep their item off the user's list, unless all do
+    items: np.ndarray | None = None  # For retrieval: a key for each row's item
+    # For retrieval: marks the rows that keep their item off the user's list. None means all rows.
     is_barring: np.ndarray | None = None
 
     @classmethod
     def joined(cls, parts: list["Targets"]) -> "Targets":
-        """The parts end to end. They share no group, and rows without a weight weigh 1."""
+        """Concatenates the targets of several datasets. A row without a weight gets 1.
+
+        Groups of different datasets stay distinct, except for retrieval, whose groups are users.
+        """
         labels = np.concatenate([part.labels for part in parts])
         weights = None
         if any(part.weights is not None for part in parts):
-            each = [np.ones(len(p.labels)) if p.weights is None else p.weights for p in parts]
-            weights = np.concatenate(each)
-        if items := [part.items for part in parts if part.items is not None]:
+            part_weights = [
+                np.ones(len(part.labels)) if part.weights is None else part.weights
+                for part in parts
+            ]
+            weights = np.concatenate(part_weights)
+        items = [part.items for part in parts if part.items is not None]
+        if items:
             users = np.concatenate([part.groups for part in parts if part.groups is not None])
             keys = np.concatenate(items)
             positive = ~np.isnan(labels[:, 0])
             return cls(item_labels(keys, positive), weights, users, keys)
-        groups = [p.groups * len(parts) + i for i, p in enumerate(parts) if p.groups is not None]
+        groups = [
+            part.groups * len(parts) + index
+            for index, part in enumerate(parts)
+            if part.groups is not None
+        ]
         return cls(labels, weights, np.concatenate(groups) if groups else None)
 
     def labelled(self) -> np.ndarray:
+        """The numbers of the rows that have at least one label."""
         missing = np.isnan(self.labels)
         return np.flatnonzero(~(missing if missing.ndim == 1 else missing.all(axis=1)))
 
     def take(self, rows: np.ndarray) -> "Targets":
-        others = (self.weights, self.groups, self.items, self.is_barring)
-        return Targets(
-            self.labels[rows], *(None if each is None else each[rows] for each in others)
-        )
+        optional = (self.weights, self.groups, self.items, self.is_barring)
+        taken = [None if array is None else array[rows] for array in optional]
+        return Targets(self.labels[rows], *taken)
 
     def units(self, rows: np.ndarray) -> np.ndarray:
-        """What a bootstrap resamples, numbered from 0: these rows' groups, or else each row."""
+        """Each row's unit for a bootstrap, numbered from 0: its group, or else the row itself."""
         if self.groups is None:
             return np.arange(len(rows))
         return np.unique(self.groups[rows], return_inverse=True)[1]
@@ -69,7 +84,11 @@ class Targets:
 
 
 def item_labels(items: np.ndarray, positive: np.ndarray) -> np.ndarray:
-    """For retrieval: each positive row's item, numbered among these rows, and the log of its share."""
+    """The labels of retrieval, with shape (rows, 2). Rows that are not `positive` get NaN.
+
+    The columns are the item's number among these rows, and the log of its share of the positive
+    rows.
+    """
     _, codes, counts = np.unique(items[positive], return_inverse=True, return_counts=True)
     labels = np.full((len(items), 2), np.nan, np.float32)
     labels[positive] = np.column_stack(
@@ -95,6 +114,7 @@ def read_labels(dataset: Dataset, label: Label) -> np.ndarray:
 def read_targets(
     dataset: Dataset, label: Label, weight: str | None, group: str | None = None
 ) -> Targets:
+    """Reads and checks the labels, and the columns `weight` and `group` if they are given."""
     targets = Targets(
         read_labels(dataset, label),
         _read_weights(dataset, weight) if weight else None,
@@ -112,7 +132,10 @@ def read_targets(
 
 
 def read_codes(dataset: Dataset, column: str) -> tuple[np.ndarray, pa.Array]:
-    """Each row's index into the column's distinct values, which are in order, with NULL last."""
+    """Returns each row's index into the column's distinct values, and those values, sorted.
+
+    NULL comes last.
+    """
     parts = [plain(batch[column]) for batch in dataset.batches([column])] or [pa.nulls(0)]
     with reading(column, parts[0], "one value in each row"):
         values = pa.concat_arrays(parts)
@@ -121,28 +144,31 @@ def read_codes(dataset: Dataset, column: str) -> tuple[np.ndarray, pa.Array]:
         if not is_text(distinct.type):
             return codes, distinct
     # Of several spellings of one id, the first stands for all.
-    same = pc.dictionary_encode(written_ids(distinct), null_encoding="encode").indices.to_numpy()
-    return same.astype(np.int64)[codes], distinct.take(np.unique(same, return_index=True)[1])
+    id_numbers = pc.dictionary_encode(
+        written_ids(distinct), null_encoding="encode"
+    ).indices.to_numpy()
+    return id_numbers.astype(np.int64)[codes], distinct.take(
+        np.unique(id_numbers, return_index=True)[1]
+    )
 
 
 def encode_label(label: Label, array: pa.Array) -> np.ndarray:
+    """Converts one label's column to floats: class indexes or values, with NaN where missing."""
     if label.at_least is not None:
         return (floats(array) >= label.at_least).astype(np.float32)
     if label.task == "regression":
-        is_vector = label.size > 1
-        values = (
-            read_matrix(Number(label.column, label.size, ","), array)
-            if is_vector
-            else floats(array)
-        )
-        is_known = (
-            np.isfinite(values).all(axis=1, keepdims=True) if is_vector else np.isfinite(values)
-        )
+        if label.size > 1:
+            values = read_matrix(Number(label.column, label.size, ","), array)
+            is_known = np.isfinite(values).all(axis=1, keepdims=True)
+        else:
+            values = floats(array)
+            is_known = np.isfinite(values)
         return np.where(is_known, values, np.nan)
     encoded = pc.dictionary_encode(plain(array), null_encoding="encode")
     values = encoded.dictionary.to_pylist()
     indexes = _class_indexes(label, values)
-    if unknown := [value for value, index in zip(values, indexes, strict=True) if index is None]:
+    unknown = [value for value, index in zip(values, indexes, strict=True) if index is None]
+    if unknown:
         shown = listing((repr(str(value)) for value in unknown), 3)
         raise Error(
             f"The label {label.column} holds {shown}, and the model's "
@@ -173,9 +199,9 @@ def _read_weights(dataset: Dataset, column: str) -> np.ndarray:
 
 
 def _check_weights(column: str, weights: np.ndarray) -> None:
-    if bad := np.count_nonzero(~(np.isfinite(weights) & (weights >= 0))):
+    if bad_count := np.count_nonzero(~(np.isfinite(weights) & (weights >= 0))):
         raise Error(
-            f"The weight {column} is NULL, negative or infinite in {count_of(int(bad), 'row')}. "
+            f"The weight {column} is NULL, negative or infinite in {count_of(int(bad_count), 'row')}. "
             "Weights must be numbers of 0 or more: use coalesce, or filter those rows out."
         )
     if not weights.any():

@@ -1,4 +1,8 @@
-"""What an online model remembers of the rows that it has learned, in order to tell late ones."""
+"""What an online model remembers of the rows that it has learned, so that it can tell late ones.
+
+Online training learns one *slice* at a time: the rows with one value of train.online_by. For each
+slice a version stores a hash of every learned row. slice_plan.py compares a later query with them.
+"""
 
 import hashlib
 import json
@@ -21,22 +25,23 @@ _MAX_HASHES = 10_000_000
 
 @dataclass(frozen=True)
 class RowHashes:
+    """The hashes of one slice's learned rows."""
+
     hashes: np.ndarray  # Sorted, with one for each row of the slice that was ever learned
-    column_digests: list[int]  # Of the slice, when it was last learned from
+    column_digests: list[int]  # A checksum of each column, as of the last training on the slice
 
     @cached_property
     def file(self) -> str:
-        """Named by its content, so that versions can share it."""
+        """The file's name in a version. It depends only on the content, so versions can share it."""
         return f"{_FOLDER}{hashlib.sha256(self.hashes.data).hexdigest()[:32]}.npy"
 
     def lacks(self, hashes: np.ndarray) -> np.ndarray:
-        """A mask of the rows that were not learned. Of equal rows, the surplus ones are marked."""
+        """Marks the `hashes` that were not learned. Of equal rows, only the surplus copies are marked."""
         order = np.argsort(hashes, kind="stable")
         ordered = hashes[order]
         copies_before = np.arange(len(ordered)) - ordered.searchsorted(ordered)
-        copies_learned = self.hashes.searchsorted(ordered, "right") - self.hashes.searchsorted(
-            ordered
-        )
+        starts = self.hashes.searchsorted(ordered)
+        copies_learned = self.hashes.searchsorted(ordered, "right") - starts
         is_new = np.empty(len(hashes), bool)
         is_new[order] = copies_before >= copies_learned
         return is_new
@@ -44,17 +49,17 @@ class RowHashes:
 
 @dataclass
 class LearnedRows:
-    """Of the slices of one column, by their names."""
+    """The record of the learned slices of one `column`. Each dict is keyed by a slice's name."""
 
     column: str
     counts: dict[str, int] = field(default_factory=dict)  # Labelled rows, when last learned from
-    hashes: dict[str, RowHashes] = field(default_factory=dict)  # The last learned is last.
-    digests: dict[str, int] = field(default_factory=dict)  # Of all those rows together
+    hashes: dict[str, RowHashes] = field(default_factory=dict)  # In the order of learning
+    digests: dict[str, int] = field(default_factory=dict)  # A checksum of the labelled rows
     of_this_job: list[str] = field(default_factory=list)  # The slices that the saving job learned
 
     @classmethod
     def load(cls, stored: StoredModel | None, column: str, slices: list[Slice]) -> "LearnedRows":
-        """The slices take the names that they have in `slices`."""
+        """Loads a version's record, with its slices renamed to their spelling in `slices`."""
         learned = cls(column.lower())
         if stored is None:
             return learned
@@ -71,6 +76,7 @@ class LearnedRows:
         return learned
 
     def add(self, name: str, count: int, digest: int, hashes: RowHashes | None) -> None:
+        """Records a learned slice, and drops the oldest slices' hashes if there are too many."""
         self.counts[name] = count
         self.digests[name] = digest
         self.of_this_job.append(name)
@@ -84,13 +90,18 @@ class LearnedRows:
             total -= len(self.hashes.pop(oldest).hashes)
 
     def save(self, upload: Upload, previous: StoredModel | None) -> None:
-        """The counts are not saved here: they belong to the model's metadata."""
-        for each in self.hashes.values():
-            if each.file not in upload.files and not _share(upload, previous, each.file):
-                add_array(upload, each.file, each.hashes)
+        """Adds the record to a new version, sharing unchanged files with `previous`.
+
+        The counts are not saved here: they belong to the model's metadata.
+        """
+        for row_hashes in self.hashes.values():
+            if row_hashes.file not in upload.files and not _share(
+                upload, previous, row_hashes.file
+            ):
+                add_array(upload, row_hashes.file, row_hashes.hashes)
         slices = {
-            name: {"file": each.file, "column_digests": each.column_digests}
-            for name, each in self.hashes.items()
+            name: {"file": row_hashes.file, "column_digests": row_hashes.column_digests}
+            for name, row_hashes in self.hashes.items()
         }
         index = {
             "column": self.column,
@@ -102,7 +113,10 @@ class LearnedRows:
 
 
 def carry_over_learned_rows(upload: Upload, base: StoredModel) -> None:
-    """For a warm start that is not online, so that a later online one can still tell late rows."""
+    """Copies the record of `base` into a new version that was not trained online.
+
+    A later online training can then still tell late rows.
+    """
     files = base.files(_FOLDER)
     try:
         copies = {file: base.read(file) for file in files if not _share(upload, base, file)}
@@ -113,7 +127,10 @@ def carry_over_learned_rows(upload: Upload, base: StoredModel) -> None:
 
 
 def _share(upload: Upload, stored: StoredModel | None, file: str) -> bool:
-    """False if `stored` lacks the file, lies under another name, or has been dropped meanwhile."""
+    """Tries to reuse a file of `stored` in the upload, and returns whether that worked.
+
+    It fails if `stored` lacks the file, belongs to another model, or has been dropped meanwhile.
+    """
     if stored is None or file not in stored.manifest.files:
         return False
     try:

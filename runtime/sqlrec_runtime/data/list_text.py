@@ -1,4 +1,8 @@
-"""Splits text into the ids of the list that it spells."""
+"""Splits text such as '["a", "b"]', 'a,b' or a sentence into a list of ids.
+
+Each split function returns the items of all rows in one array, and each row's count of items. Its
+`ids` argument is the feature's description, which names any delimiter.
+"""
 
 import re
 
@@ -18,7 +22,7 @@ def is_in_brackets(texts: pa.Array) -> np.ndarray:
 
 
 def split_bare(texts: pa.Array, ids: Ids) -> tuple[pa.Array, np.ndarray]:
-    """The items of lists without brackets, and each row's count of them."""
+    """Splits lists that are written without brackets."""
     if ids.delimiter is not None:
         return split_text(texts, ids.delimiter)
     if not ids.pooled:
@@ -28,7 +32,7 @@ def split_bare(texts: pa.Array, ids: Ids) -> tuple[pa.Array, np.ndarray]:
 
 
 def split_bracketed(texts: pa.Array, ids: Ids) -> tuple[pa.Array, np.ndarray]:
-    """The same for lists in brackets, where quotes keep an item whole and a bare null is NULL."""
+    """Splits lists in brackets. Quotes keep an item whole, and an unquoted null is NULL."""
     items, lengths = split_text(_with_marks(texts, ids), ITEM_MARK)
     items = pc.if_else(_matches(items, patterns.NULL_ITEM), None, items)
     is_quoted = _matches(items, patterns.QUOTED_ITEM)
@@ -41,7 +45,7 @@ def split_bracketed(texts: pa.Array, ids: Ids) -> tuple[pa.Array, np.ndarray]:
 
 
 def split_words(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """The same for the words of free text, in lower case."""
+    """Splits free text into its words, in lower case."""
     texts = pc.utf8_lower(texts)
     for pattern, replacement in WORD_REWRITES:
         texts = pc.replace_substring_regex(texts, pattern, replacement)
@@ -49,6 +53,7 @@ def split_words(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
 
 
 def _with_marks(texts: pa.Array, ids: Ids) -> pa.Array:
+    """Removes each list's brackets, and separates its items with ITEM_MARK."""
     inside = pc.replace_substring_regex(texts, patterns.BRACKETS, "")
     if ids.delimiter == " ":
         is_spaced = ~_matches(inside, patterns.COMMA_OR_QUOTE)
@@ -72,6 +77,7 @@ def _matches(texts: pa.Array, pattern: str) -> np.ndarray:
 
 
 def _rewritten(texts: pa.Array, chosen: np.ndarray, pattern: str, replacement: str) -> pa.Array:
+    """Replaces the pattern in only those texts that the mask `chosen` marks."""
     if not chosen.any():
         return texts
     changed = pc.replace_substring_regex(texts.filter(chosen), pattern, replacement)

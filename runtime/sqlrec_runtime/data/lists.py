@@ -1,4 +1,4 @@
-"""Reads a column as lists of ids with weights, whichever way each row spells its list."""
+"""Reads a column as lists of ids with optional weights, however each row writes its list."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -17,15 +17,19 @@ IsKnown = Callable[[pa.Array], np.ndarray]  # Says which of these texts are ids 
 
 
 class Lists(NamedTuple):
+    """The lists of all rows, flattened."""
+
     items: pa.Array  # Of all rows, in order. A NULL row counts as one NULL item.
-    lengths: np.ndarray
-    weights: np.ndarray | None = None
+    lengths: np.ndarray  # Each row's number of items
+    weights: np.ndarray | None = None  # One for each item. None if there are no weights.
 
 
 def weighted_items(array: pa.Array, ids: Ids, is_known: IsKnown | None = None) -> Lists:
-    """A row is a list, a map from id to weight, the text of either, or a single id.
+    """Reads a column as the feature `ids` describes it.
 
-    An absent weight is 1. Where training had real lists, text that is a known id stays whole.
+    A row may be a list, a map from id to weight, the text of either, or a single id. A missing
+    weight is 1. If the model was trained on real lists, a text that `is_known` as an id is not
+    split.
     """
     array = plain(array)
     kind = array.type
@@ -47,6 +51,7 @@ def weighted_items(array: pa.Array, ids: Ids, is_known: IsKnown | None = None) -
     has_pairs = is_text(lists.items.type) or (is_bytes(lists.items.type) and ids.trained_on_lists)
     if ids.pairs is None or not has_pairs:
         return lists
+    # Each item is an id, then the separator, then perhaps a weight.
     halves = pc.split_pattern(_as_text(lists.items), ids.pairs, max_splits=1, reverse=True)
     halves = pc.list_slice(halves, 0, 2, return_fixed_size_list=True)
     items = pc.utf8_trim_whitespace(pc.list_element(halves, 0))
@@ -68,6 +73,7 @@ def _as_text(array: pa.Array) -> pa.Array:
 
 
 def _split(texts: pa.Array, ids: Ids, is_known: IsKnown | None) -> Lists:
+    """Splits each text in its own way: a known id not at all, and others by their brackets or without."""
     is_whole = np.zeros(len(texts), bool)
     if ids.trained_on_lists and is_known is not None:
         is_filled = pc.not_equal(pc.utf8_trim_whitespace(texts), "").fill_null(False)
@@ -81,23 +87,32 @@ def _split(texts: pa.Array, ids: Ids, is_known: IsKnown | None) -> Lists:
     whole = Lists(texts.filter(is_whole), np.ones(np.count_nonzero(is_whole), np.int64))
     bracketed = Lists(*split_bracketed(texts.filter(is_bracketed), ids))
     bare = Lists(*split_bare(texts.filter(is_bare), ids))
-    chosen = map(np.flatnonzero, (is_whole, is_bracketed, is_bare))
-    return _merged(list(zip(chosen, (whole, bracketed, bare), strict=True)))
+    return _merged(
+        [
+            (np.flatnonzero(is_whole), whole),
+            (np.flatnonzero(is_bracketed), bracketed),
+            (np.flatnonzero(is_bare), bare),
+        ]
+    )
 
 
 def _is_entry(kind: pa.DataType) -> bool:
-    """Polars holds a map as a list of these."""
+    """Whether the type is a struct of key and value. Polars holds a map as a list of such structs."""
     return pa.types.is_struct(kind) and [field.name for field in kind] == ["key", "value"]
 
 
 def _entries(lists: pa.Array) -> Lists:
+    """Reads lists of (key, value) structs as ids with weights."""
     entries, lengths = flatten(lists, None)
     keys, weights = entries.flatten()
     return Lists(plain(keys), lengths, _weights(weights))
 
 
 def _fields_as_entries(structs: pa.Array) -> Lists:
-    """A JSON file gives maps as a struct with every row's keys. A row lacks those that are NULL."""
+    """Reads a struct as a map from its fields' names to weights, without the NULL fields.
+
+    That is how maps arrive from a JSON file: as one struct with the keys of all rows.
+    """
     names = [None]
     rows = [np.flatnonzero(structs.is_null())]
     weights = [np.ones(structs.null_count)]
@@ -105,11 +120,11 @@ def _fields_as_entries(structs: pa.Array) -> Lists:
         names.append(field.name)
         rows.append(np.flatnonzero(values.is_valid()))
         weights.append(_weights(values.drop_null()))
-    places = np.repeat(np.arange(len(names)), list(map(len, rows)))
+    name_of_item = np.repeat(np.arange(len(names)), list(map(len, rows)))
     row_of_item = np.concatenate(rows)
     order = np.argsort(row_of_item, kind="stable")
     return Lists(
-        pa.array(names, pa.string()).take(places[order]),
+        pa.array(names, pa.string()).take(name_of_item[order]),
         np.bincount(row_of_item, minlength=len(structs)),
         np.concatenate(weights)[order],
     )
@@ -123,7 +138,7 @@ def _weights(values: pa.Array) -> np.ndarray:
 
 
 def _merged(parts: Sequence[tuple[np.ndarray, Lists]]) -> Lists:
-    """Puts the lists of these rows back into the rows' order."""
+    """Merges pairs of row numbers and those rows' lists into one Lists, in the order of the rows."""
     row_of_item = np.concatenate([np.repeat(rows, part.lengths) for rows, part in parts])
     order = np.argsort(row_of_item, kind="stable")
     items = [part.items for _, part in parts]
@@ -132,10 +147,8 @@ def _merged(parts: Sequence[tuple[np.ndarray, Lists]]) -> Lists:
     lengths = np.bincount(row_of_item, minlength=sum(len(rows) for rows, _ in parts))
     weights = None
     if any(part.weights is not None for _, part in parts):
-        weights = np.concatenate(
-            [
-                np.ones(len(part.items)) if part.weights is None else part.weights
-                for _, part in parts
-            ]
-        )[order]
+        part_weights = [
+            np.ones(len(part.items)) if part.weights is None else part.weights for _, part in parts
+        ]
+        weights = np.concatenate(part_weights)[order]
     return Lists(pa.concat_arrays(items).take(order), lengths, weights)

@@ -9,29 +9,31 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-Part = tuple[np.ndarray, pa.Array]  # Some rising row numbers, and the values of those rows
+Part = tuple[np.ndarray, pa.Array]  # Row numbers in ascending order, and those rows' values
 
 _SHAPE = "sqlrec.shape"
 
 
 def mixed_column(parts: Sequence[Part], count: int) -> pa.Array:
-    """The parts have `count` rows together."""
+    """Builds a mixed column of `count` rows from one part for each shape."""
     shapes = np.empty(count, np.int8)
-    places = np.empty(count, np.int64)
+    index_in_part = np.empty(count, np.int64)
     for shape, (rows, _) in enumerate(parts):
         shapes[rows] = shape
-        places[rows] = np.arange(len(rows))
+        index_in_part[rows] = np.arange(len(rows))
     fields = {_SHAPE: pa.array(shapes)}
     for shape, (_, values) in enumerate(parts):
-        fields[str(shape)] = values.take(pa.array(places, mask=shapes != shape))
+        fields[str(shape)] = values.take(pa.array(index_in_part, mask=shapes != shape))
     return pa.StructArray.from_arrays(list(fields.values()), list(fields))
 
 
 def is_mixed(kind: pa.DataType) -> bool:
+    """Whether the type is that of a column from `mixed_column`."""
     return pa.types.is_struct(kind) and kind.get_field_index(_SHAPE) == 0
 
 
 def parts_of_mixed(array: pa.Array) -> Iterator[Part]:
+    """Takes a mixed column apart again: yields the row numbers and the values of each shape."""
     shapes, *fields = array.flatten()
     shapes = shapes.fill_null(0).to_numpy()
     for shape, field in enumerate(fields):

@@ -1,7 +1,8 @@
 """The rules for equal ids that models of formats 1 and 2 were trained with, and still score by.
 
-Format 2 took all spellings with one canonical form for one id. Format 1 hashed each value's own
-spelling. A version that goes on from such a model keeps its rule, since its rows and buckets do.
+Format 2 took all spellings with one *canonical form* (see ids.py), such as 'yes' and 1, for one id.
+Format 1 hashed each value's own spelling. A warm start from such a model keeps its rule, since the
+stored rows and buckets depend on it.
 """
 
 import re
@@ -30,35 +31,43 @@ from sqlrec_runtime.spec.values.id_rule import ID_RULE
 
 
 def identity_of(id_rule: int) -> Spelling:
-    """The spelling that is the same for two values just when they are one id under this rule."""
+    """The function that gives two values the same text exactly when this rule makes them one id."""
     return written_ids if id_rule == ID_RULE else canonical_ids
 
 
 def old_second_try(array: pa.Array) -> pa.Array:
-    """What an unknown user or item is looked up as."""
+    """The text by which an unknown user or item is looked up a second time: its loose form."""
     return loose_forms(spelled_ids(array))
 
 
 def old_aliases(texts: pa.Array, is_live: np.ndarray) -> dict[str, int]:
-    """A vocabulary's places by loose form. Of several ids with one form, the commonest has it."""
+    """Maps loose forms to indexes in a vocabulary. If several ids share a form, the commonest gets it.
+
+    `texts` are the vocabulary's ids, commonest first. `is_live` marks those that are in use.
+    """
     forms = loose_forms(texts)
     readings = typed_readings(texts, _date_readings, number_readings)
     aliases = dict(flag_readings(forms, is_live))
     # The commonest id comes first, and so is written last.
-    aliases |= {form: place for form, place in dict(readings[::-1]).items() if is_live[place]}
-    places = np.flatnonzero(pc.not_equal(texts, forms).to_numpy(False) & is_live)[::-1]
-    aliases |= zip(forms.take(places).to_pylist(), places.tolist(), strict=True)
+    aliases |= {
+        form: position for form, position in dict(readings[::-1]).items() if is_live[position]
+    }
+    positions = np.flatnonzero(pc.not_equal(texts, forms).to_numpy(False) & is_live)[::-1]
+    aliases |= zip(forms.take(positions).to_pylist(), positions.tolist(), strict=True)
     return aliases
 
 
 def old_merged(totals: pa.Table, known: pa.Array) -> pa.Table:
-    """One count for each canonical form, in the spelling that is `known`, or else the commonest."""
+    """Merges a table of ids and counts into one row for each canonical form.
+
+    The row has the spelling that is among the `known` ids, or else the commonest one.
+    """
     ids = totals["id"].combine_chunks()
     forms = rewritten(ids, REWRITES)
     by_form = known.take(pc.index_in(forms, rewritten(known, REWRITES)))
-    kept = pc.if_else(pc.is_in(ids, known), ids, by_form)
-    table = totals.set_column(0, "id", pc.coalesce(kept, ids))
-    table = table.append_column("key", pc.coalesce(kept, forms))
+    known_spellings = pc.if_else(pc.is_in(ids, known), ids, by_form)
+    table = totals.set_column(0, "id", pc.coalesce(known_spellings, ids))
+    table = table.append_column("key", pc.coalesce(known_spellings, forms))
     table = table.sort_by([("count", "descending"), ("id", "ascending")])
     merged = table.group_by("key", use_threads=False).aggregate([("id", "first"), ("count", "sum")])
     return pa.table({"id": merged["id_first"], "count": merged["count_sum"]})
@@ -71,8 +80,8 @@ def first_format_spelling(typical: pa.Array) -> Spelling:
     values that it was trained on: they show how it would have seen a value of another type.
     """
     kind = typical.type
-    seen = _with_hex(typical)
-    known = dict(zip(canonical_ids(typical).to_pylist(), seen.to_pylist(), strict=True))
+    trained_texts = _with_hex(typical)
+    known = dict(zip(canonical_ids(typical).to_pylist(), trained_texts.to_pylist(), strict=True))
 
     def spell(array: pa.Array) -> pa.Array:
         if array.type == kind or (is_text(array.type) and is_text(kind)):
@@ -81,9 +90,9 @@ def first_format_spelling(typical: pa.Array) -> Spelling:
             return _with_hex(array.cast(pa.binary()))
         texts = _with_hex(array) if is_bytes(kind) else spelled_ids(array)
         pairs = zip(canonical_ids(array).to_pylist(), texts.to_pylist(), strict=True)
-        is_typed = is_text(array.type)  # Then the training's values were of another type.
+        was_not_text = is_text(array.type)  # Text in both was handled above.
         return pa.array(
-            [known.get(key, key if is_typed else own) for key, own in pairs], pa.string()
+            [known.get(key, key if was_not_text else text) for key, text in pairs], pa.string()
         )
 
     return spell
@@ -94,7 +103,7 @@ def _with_hex(array: pa.Array) -> pa.Array:
 
 
 def _date_readings(texts: dict[int, str]) -> list[Reading]:
-    """Both orders of day and month. The order that the other texts prove comes first."""
+    """Reads each text with the day first and the month first, starting with the likelier order."""
     from dateutil.parser import parse
 
     leads_with_day = any(
@@ -102,10 +111,10 @@ def _date_readings(texts: dict[int, str]) -> list[Reading]:
     )
     readings: list[Reading] = []
     for day_first in (leads_with_day, not leads_with_day):
-        for place, text in texts.items():
+        for position, text in texts.items():
             with suppress(ValueError, OverflowError):
                 moment = parse(text, dayfirst=day_first and not text[:4].isdigit())
                 if moment.tzinfo:
                     moment = moment.astimezone(UTC).replace(tzinfo=None)
-                readings.append((moment, place))
+                readings.append((moment, position))
     return readings

@@ -1,4 +1,8 @@
-"""A stage in parts: a folder of numbered Parquet files, which can be read while it grows."""
+"""A folder of numbered Parquet files, which one process can read while another still writes it.
+
+A query's stored result (its *stage*) and the output of TO PREDICT can take this form. Each file is
+a *part*. A marker file says that no more parts will come.
+"""
 
 import time
 from collections.abc import Callable, Iterator
@@ -11,6 +15,7 @@ _POLL_SECONDS = 0.005
 
 
 def is_in_parts(path: Path) -> bool:
+    """Whether the path names a folder of parts rather than one file. It need not exist yet."""
     return not path.suffix or path.is_dir()
 
 
@@ -19,19 +24,21 @@ def part_of(folder: Path, number: int) -> Path:
 
 
 def files_of(path: Path) -> list[Path]:
-    """The parts so far, or the one file."""
+    """The parts that a folder has so far, in order. For a single file, that file."""
     return sorted(path.glob("[!._]*.parquet")) if path.is_dir() else [path]
 
 
 @contextmanager
 def new_part(folder: Path, number: int) -> Iterator[Path]:
-    """A path to write to. The part appears whole when the block ends."""
+    """Yields a temporary path to write to, which becomes the part when the block ends."""
     folder.mkdir(exist_ok=True)
-    yield (draft := folder / "draft")
+    draft = folder / "draft"
+    yield draft
     draft.rename(part_of(folder, number))
 
 
 def complete(folder: Path) -> None:
+    """Marks the folder as having all its parts."""
     (folder / _COMPLETE).touch()
 
 
@@ -40,8 +47,12 @@ def is_complete(folder: Path) -> bool:
 
 
 def follow(folder: Path, meanwhile: Callable[[], object] = lambda: None) -> Iterator[Path]:
-    """Each part as it appears, until the folder is complete."""
-    for part in (part_of(folder, number) for number in count()):
+    """Yields each part as it appears, until the folder is complete.
+
+    It calls `meanwhile` while it waits.
+    """
+    for number in count():
+        part = part_of(folder, number)
         while not (is_complete(folder) | part.exists()):
             meanwhile()
             time.sleep(_POLL_SECONDS)

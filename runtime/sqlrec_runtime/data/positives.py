@@ -1,4 +1,8 @@
-"""What a retrieval model has for labels: who the user is, which item it is, and how popular."""
+"""Reads a dataset's targets, with the special targets of a retrieval model such as TwoTower.
+
+A retrieval model learns only from positive rows. In place of a label, each has its user, its item,
+and the item's popularity.
+"""
 
 import numpy as np
 
@@ -11,6 +15,8 @@ from sqlrec_runtime.spec.values.id_rule import ID_RULE
 
 
 class NoPositives(Error):
+    """The data has no positive row. Online training catches this, to skip one slice."""
+
     pass
 
 
@@ -22,18 +28,19 @@ def targets_of(
     group: str | None,
     id_rule: int,
 ) -> Targets:
+    """Reads the targets for any task. `weight` and `group` are columns, if there are any.
+
+    For retrieval, the targets' groups are the users, unless `group` names another column.
+    """
     targets = read_targets(dataset, label, weight, group)
     if label.task != "retrieval":
         return targets
     positive = targets.labels == 1
     require_positives(dataset, np.flatnonzero(positive))
-    users = (
-        targets.groups
-        if group
-        else row_keys(dataset, _identity(features, "user"), as_ids=id_rule == ID_RULE)
-    )
+    as_ids = id_rule == ID_RULE
+    users = targets.groups if group else row_keys(dataset, _identity(features, "user"), as_ids)
     item_columns = columns_of(each for each in features if each.group == "item")
-    items = row_keys(dataset, item_columns, as_ids=id_rule == ID_RULE)
+    items = row_keys(dataset, item_columns, as_ids)
     return Targets(item_labels(items, positive), targets.weights, users, items)
 
 
@@ -45,11 +52,14 @@ def require_positives(dataset: Dataset, rows: np.ndarray) -> None:
 
 
 def _identity(features: list[Feature], side: str) -> list[str]:
-    """A side's single ids, without the context that changes from row to row."""
-    own = [each for each in features if each.group == side]
-    ids = [
-        each
-        for each in own
-        if isinstance(category := getattr(each, "category", None), Category) and not category.pooled
-    ]
-    return columns_of(ids or own)
+    """The columns that identify a user or an item: its single ids, or else all its columns.
+
+    Context that changes from row to row is thus left out where possible.
+    """
+    side_features = [feature for feature in features if feature.group == side]
+    ids = []
+    for feature in side_features:
+        category = getattr(feature, "category", None)
+        if isinstance(category, Category) and not category.pooled:
+            ids.append(feature)
+    return columns_of(ids or side_features)

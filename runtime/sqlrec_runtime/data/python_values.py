@@ -1,6 +1,7 @@
-"""Python's values as an Arrow array, in which no value changes its meaning for the sake of others.
+"""Converts Python values to an Arrow array, without changing any value to suit the others.
 
-Arrow would choose one type from the first values, and then refuse the rest or cut them to fit it.
+Arrow by itself would choose one type from the first values, and then refuse the rest or cut them to
+fit. A *cell* is one row's value in a column. Its *shape* is list, map, text, single or missing.
 """
 
 from collections import defaultdict
@@ -32,7 +33,10 @@ _PANDAS_NULLS = ("NAType", "NaTType")
 
 
 def feature_column(cells: Sequence[object]) -> pa.Array:
-    """A column for a model to read. A dict is a map, and each row may have a shape of its own."""
+    """Builds a column for a model to read. A dict becomes a map.
+
+    If the rows differ in shape, the result is a mixed column (see mixed.py).
+    """
     kinds = set(map(type, cells))
     if kinds in ({int}, {str}):  # As the ids of a request nearly always are
         with suppress(*UNFIT):
@@ -62,7 +66,7 @@ def feature_column(cells: Sequence[object]) -> pa.Array:
 
 
 def table_column(cells: Sequence[object]) -> pa.Array:
-    """A column for SQL to read. A dict is a struct, and all rows have one shape."""
+    """Builds a column for SQL to read. A dict becomes a struct, and all rows must have one shape."""
     first_filled = next((cell for cell in cells if isinstance(cell, list) and cell), None)
     if _is_entries(first_filled):
         with suppress(*UNFIT):
@@ -71,7 +75,11 @@ def table_column(cells: Sequence[object]) -> pa.Array:
 
 
 def single_values(values: Sequence[object]) -> pa.Array:
-    """Values of several types become text, which every feature reads as it reads the values."""
+    """Builds a column of scalars.
+
+    Values that no one type can hold exactly become text, which every feature reads as it would read
+    the values themselves.
+    """
     kinds = set(map(type, values)) - {_NONE}
     if np.datetime64 in kinds or len(kinds) > 1:
         values = list(map(_as_builtin, values))
@@ -89,7 +97,7 @@ def single_values(values: Sequence[object]) -> pa.Array:
 
 
 def _hold_one_plain_type(lists: Sequence[Any]) -> bool:
-    """Such lists are the usual case, and Arrow converts them rightly and quickly."""
+    """Whether all items are int, or all float, or all str. Arrow converts such lists correctly."""
     kinds = set(map(type, chain.from_iterable(filter(None, lists)))) - {_NONE}
     return kinds in ({int}, {float}, {str})
 
@@ -101,6 +109,7 @@ def _is_missing(value: object) -> bool:
 
 
 def _as_builtin(value: object) -> object:
+    """Converts a NumPy scalar to Python's own type, and any missing value to None."""
     if _is_missing(value):
         return None
     if isinstance(value, np.datetime64):
@@ -128,10 +137,11 @@ def _zone_of(values: Sequence[object]) -> str | None:
 
 
 def _exact_floats(values: Sequence[object]) -> pa.Array:
+    """Converts numbers to float64. Raises a ValueError if an integer or a Decimal would lose digits."""
     numbers = np.array(values, np.float64)
     is_long = np.abs(numbers) >= 2**53
     has_long_id = any(
-        not isinstance(values[place], float) for place in np.flatnonzero(is_long).tolist()
+        not isinstance(values[row], float) for row in np.flatnonzero(is_long).tolist()
     )
     decimals = (value for value in values if isinstance(value, Decimal))
     if has_long_id or any(Decimal(str(float(each))) != each for each in decimals):
@@ -140,6 +150,7 @@ def _exact_floats(values: Sequence[object]) -> pa.Array:
 
 
 def _texts(values: Sequence[Any]) -> pa.Array:
+    """Writes values of mixed types as text, each as its type is spelled when it is an id."""
     texts = np.full(len(values), None, object)
     for kind, rows in _rows_by(type, values).items():
         alike = [values[row] for row in rows]
@@ -155,6 +166,7 @@ def _texts(values: Sequence[Any]) -> pa.Array:
 
 
 def _rows_by(key: Callable[[object], Key], values: Sequence[object]) -> dict[Key, list[int]]:
+    """Groups the row numbers by `key` of each row's value."""
     rows_of = defaultdict(list)
     for row, value in enumerate(values):
         rows_of[key(value)].append(row)
@@ -172,7 +184,7 @@ def _shape(cell: object) -> str:
 
 
 def _is_entries(cell: object) -> bool:
-    """Arrow gives a map to Python as a list of (key, value)."""
+    """Whether the cell is a list of (key, value) tuples, which is how Arrow gives a map to Python."""
     first = cell[0] if isinstance(cell, list) and cell else None
     return isinstance(first, tuple) and len(first) == 2
 
@@ -195,8 +207,9 @@ def _maps(cells: Sequence[Any]) -> pa.Array:
     maps = [None if _is_missing(cell) else cell for cell in cells]
     keys = []
     weights = []
-    for each in filter(None, maps):
-        for key, weight in each.items() if isinstance(each, Mapping) else each:
+    for cell in filter(None, maps):
+        entries = cell.items() if isinstance(cell, Mapping) else cell
+        for key, weight in entries:
             keys.append(key)
             weights.append(weight)
     key_array = single_values(keys) if keys else pa.array([], pa.string())

@@ -1,4 +1,7 @@
-"""A number for each row that depends on its values alone."""
+"""Hashes each row's values into a 64-bit key, which does not depend on the row's position.
+
+Keys make a shuffle repeatable, and recognize a row in a later query. DuckDB computes them.
+"""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -16,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def row_keys(dataset: Dataset, columns: list[str], as_ids: bool = False) -> np.ndarray:
-    """With `as_ids`, texts that differ only in their spaces are equal."""
+    """Each row's hash of these columns. With `as_ids`, texts that differ only in spaces are equal."""
     (keys,) = row_keys_of_each(dataset, [columns], as_ids)
     return keys
 
@@ -24,7 +27,7 @@ def row_keys(dataset: Dataset, columns: list[str], as_ids: bool = False) -> np.n
 def row_keys_of_each(
     rows: Dataset | pa.Table, groups: list[list[str]], as_ids: bool = False
 ) -> Iterator[np.ndarray]:
-    """The keys for each group of columns in turn."""
+    """Yields the rows' keys for each group of columns in turn, using one connection."""
     with quiet_duckdb() as database:
         if isinstance(rows, Dataset):
             staged = database.sql(f"FROM {rows.source(database)}")
@@ -38,21 +41,26 @@ def row_keys_of_each(
             values = ", ".join(
                 _with_tidy_spaces(name)
                 if as_ids and types[name].id == "varchar"
-                else _as_any_database_has_it(name, types[name])
+                else _in_portable_type(name, types[name])
                 for name in names
             )
             yield np.asarray(staged.project(f"hash({values}) AS key").fetchnumpy()["key"])
 
 
 def _with_tidy_spaces(name: str) -> str:
-    column = tidy = quote_name(name)
+    """The SQL for a text column, with its spaces normalized as for an id."""
+    column = quote_name(name)
+    tidy = column
     for pattern, replacement in SPACE_REWRITES:
         tidy = f"regexp_replace({tidy}, {quote_text(pattern)}, {quote_text(replacement)}, 'g')"
     return f"if(regexp_matches({column}, {quote_text(MAY_BE_UNTIDY)}), {tidy}, {column})"
 
 
-def _as_any_database_has_it(name: str, kind: "DuckDBPyType") -> str:
-    """One has booleans and decimals where another has integers and floats."""
+def _in_portable_type(name: str, kind: "DuckDBPyType") -> str:
+    """The SQL that casts a column to a type that hashes alike whichever database it came from.
+
+    One database has booleans and decimals where another has integers and floats.
+    """
     column = quote_name(name)
     if kind.id in ("float", "decimal"):
         is_whole = kind.id == "decimal" and not dict(kind.children)["scale"]

@@ -1,7 +1,11 @@
 """Decides which rows of each slice an online training has still to learn.
 
-A query may select learned rows again, or only new ones. Rows count as learned only on good evidence,
-since learning a row twice does less harm than leaving it out.
+A *slice* is the rows with one value of train.online_by, such as one day. *Late* rows belong to a
+slice that the model has learned, but arrived afterwards. They are told apart by the hashes that the
+model keeps of its learned rows (see learned_rows.py). A *digest* is one checksum of many hashes.
+
+A query may select learned rows again, or only new ones. Rows count as learned only on good
+evidence, since learning a row twice does less harm than leaving it out.
 """
 
 import math
@@ -27,11 +31,13 @@ _FEW_DISTINCT_ROWS = 10  # Fewer may be equal to learned rows by chance.
 
 
 class PendingSlice(NamedTuple):
+    """A slice that has rows to learn."""
+
     name: str
     rows: np.ndarray  # The numbers of the rows to train on
     labelled: int  # How many of them have a label
-    slice_size: int  # The whole slice's labelled rows
-    digest: int  # Of those
+    slice_size: int  # The number of labelled rows in the whole slice
+    digest: int  # The digest of the whole slice's labelled rows
     hashes: RowHashes  # What the model remembers once it has learned the rows
     repeats: bool = False  # Whether the model has learned some of the rows before
 
@@ -42,29 +48,34 @@ def pending_slices(
     """The slices with rows to learn, in order. With `only_whole`, late rows bring their whole slice."""
     planner = _Planner(dataset, label, slices, learned, only_whole)
     pending = []
-    skipped = 0
+    skipped_count = 0
     waiting = []
-    for each in slices:
-        if (planned := planner.plan(each)) is not None:
+    for current in slices:
+        planned = planner.plan(current)
+        if planned is not None:
             pending.append(planned)
-        elif each.name in learned.counts:
-            skipped += 1
+        elif current.name in learned.counts:
+            skipped_count += 1
         else:
-            waiting.append(each.name)
-    if skipped:
-        emit(Notice(f"Skipped {count_of(skipped, 'slice')} that the model has seen."))
+            waiting.append(current.name)
+    if skipped_count:
+        emit(Notice(f"Skipped {count_of(skipped_count, 'slice')} that the model has seen."))
     if waiting:
         emit(
             Notice(f"These slices have no label yet, and wait for a later run: {listing(waiting)}.")
         )
-    if late := [each.name for each in pending if each.name in learned.counts and not each.repeats]:
+    late = [each.name for each in pending if each.name in learned.counts and not each.repeats]
+    if late:
         emit(Notice(f"These slices have late rows, which are learned now: {listing(late)}."))
-    if again := [each.name for each in pending if each.repeats]:
+    again = [each.name for each in pending if each.repeats]
+    if again:
         emit(Notice(f"These slices have late rows, and are learned again whole: {listing(again)}."))
     return pending
 
 
 class _Planner:
+    """Compares each slice of a dataset with what the model remembers of it."""
+
     def __init__(
         self,
         dataset: Dataset,
@@ -88,8 +99,9 @@ class _Planner:
         self._keys_of = lru_cache(maxsize=4)(lambda names: row_keys(dataset, list(names)))
         self._selects_history = self._selects_several_slices_again()
 
-    def plan(self, each: Slice) -> PendingSlice | None:
-        name = each.name
+    def plan(self, current: Slice) -> PendingSlice | None:
+        """What to learn of one slice, or None if it has nothing new."""
+        name = current.name
         rows = self._rows[name]
         hashes = self._hashes[rows]
         digest = _digest(hashes)
@@ -103,21 +115,21 @@ class _Planner:
             labelled = int(self._is_labelled[to_learn].sum())
             return PendingSlice(name, to_learn, labelled, len(rows), digest, after, repeats)
 
-        if count_before is None:
-            return pending(each.rows, hashes, repeats=False)
-        if before is None:  # Only the count can tell.
+        if count_before is None:  # The slice is new.
+            return pending(current.rows, hashes, repeats=False)
+        if before is None:  # No hashes were kept, so only the count can tell.
             if self._selects_history and len(rows) <= count_before:
                 return None
-            return pending(each.rows, hashes, repeats=True)
+            return pending(current.rows, hashes, repeats=True)
         is_late = before.lacks(hashes)
         late = rows[is_late]
         remembered = np.concatenate([before.hashes, hashes[is_late]])
         if len(late) < len(rows) and not self._equal_rows_are_learned(before, is_late):
-            return pending(each.rows, remembered, repeats=True)
+            return pending(current.rows, remembered, repeats=True)
         if not len(late) or self._has_only_changed_columns(name):
             return None
         if len(late) < len(rows) and (self._only_whole or self._are_skewed(late, rows)):
-            return pending(each.rows, remembered, repeats=True)
+            return pending(current.rows, remembered, repeats=True)
         return pending(late, remembered, repeats=False)
 
     def _digest_columns(
@@ -126,9 +138,9 @@ class _Planner:
         """For each slice, a digest of each column's values paired with their rows' labels."""
         digests: dict[str, dict[str, int]] = {name: {} for name in self._rows}
         labels = dataset.columns.bind_all(label.columns, dataset.title).values()
-        others = [column for column in columns if column not in labels]
-        all_keys = row_keys_of_each(dataset, [[column, *labels] for column in others])
-        for column, keys in zip(others, all_keys, strict=True):
+        other_columns = [column for column in columns if column not in labels]
+        all_keys = row_keys_of_each(dataset, [[column, *labels] for column in other_columns])
+        for column, keys in zip(other_columns, all_keys, strict=True):
             for name, rows in self._rows.items():
                 digests[name][column] = zlib.crc32(f"{column} {_digest(keys[rows])}".encode())
         return digests
@@ -146,6 +158,7 @@ class _Planner:
         return name not in self._learned.hashes or bool(self._unchanged_columns(name))
 
     def _unchanged_columns(self, name: str) -> tuple[str, ...]:
+        """The columns whose values in this slice are what they were when it was learned."""
         known = set(self._learned.hashes[name].column_digests)
         digests = self._column_digests[name]
         return tuple(column for column, digest in digests.items() if digest in known)
@@ -180,9 +193,10 @@ class _Planner:
 
 
 def _digest(hashes: np.ndarray) -> int:
-    """The same for the same hashes in any order."""
+    """A checksum of the hashes that does not depend on their order."""
     return zlib.crc32(np.sort(hashes).data)
 
 
 def _are_distinct(hashes: np.ndarray, share: float) -> bool:
+    """Whether enough of the hashes are distinct for a match to identify a row."""
     return len(np.unique(hashes)) >= max(_FEW_DISTINCT_ROWS, share * len(hashes))

@@ -1,4 +1,8 @@
-"""A stage, cut by train.online_by."""
+"""Cuts a query's rows into slices for online training.
+
+A *slice* is the rows with one value of the column train.online_by, such as one day. Its name is
+that value as text.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,33 +27,35 @@ Fact = TypeVar("Fact")
 
 class Slice(NamedTuple):
     name: str
-    rows: np.ndarray  # Their numbers in the stage, rising
+    rows: np.ndarray  # The numbers of its rows in the dataset, ascending
 
 
 def find_slices(dataset: Dataset, column: str) -> list[Slice]:
-    """The slices in order of time."""
+    """The slices of a dataset by `column`, in order of time."""
     if not dataset.rows:
         return []
     values = _distinct_values(dataset, column)
-    places = np.concatenate(
-        [
-            pc.index_in(plain(batch[column]), values).to_numpy()
-            for batch in dataset.batches([column])
-        ]
+    batches = dataset.batches([column])
+    codes = np.concatenate(
+        [pc.index_in(plain(batch[column]), values).to_numpy() for batch in batches]
     )
-    ends = np.cumsum(np.bincount(places))
-    rows = np.split(np.argsort(places, kind="stable"), ends[:-1])
+    ends = np.cumsum(np.bincount(codes))
+    rows = np.split(np.argsort(codes, kind="stable"), ends[:-1])
     slices = list(map(Slice, spelled_ids(values).to_pylist(), rows))
-    if nameless := sum(len(each.rows) for each in slices if each.name is None):
+    nameless = sum(len(each.rows) for each in slices if each.name is None)
+    if nameless:
         raise Error(
-            f"{column} is NULL in {count_of(nameless, 'row')}, which so have no slice. "
+            f"{column} is NULL in {count_of(nameless, 'row')}, so they belong to no slice. "
             "Filter them out."
         )
-    return [slices[place] for place in np.argsort(time_ranks(column, values))]
+    return [slices[index] for index in np.argsort(time_ranks(column, values))]
 
 
 def respelled(seen: dict[str, Fact], slices: list[Slice]) -> dict[str, Fact]:
-    """The slices that a model has seen, under the names that they have in these rows."""
+    """Renames the keys of `seen`, which are slices' names, to their spelling in `slices`.
+
+    A later query may write the same slice differently, as when a date becomes a timestamp.
+    """
     names = [each.name for each in slices]
     by_form = dict(zip(_canonical(names), names, strict=True))
     unchanged = set(names)
@@ -60,35 +66,38 @@ def respelled(seen: dict[str, Fact], slices: list[Slice]) -> dict[str, Fact]:
 
 
 def datasets(dataset: Dataset, slices: list[Slice], folder: Path) -> Iterator[Dataset]:
-    """Each slice in turn, as a file of its own. The stage is sorted once."""
-    wanted = np.concatenate([each.rows for each in slices])
-    places = np.full(dataset.rows, -1)
-    places[wanted] = np.arange(len(wanted))
+    """Writes each slice to its own file in `folder`, and yields it as a Dataset.
+
+    The rows are sorted once, so that each slice is a consecutive run of them.
+    """
+    row_order = np.concatenate([current.rows for current in slices])
+    positions = np.full(dataset.rows, -1)
+    positions[row_order] = np.arange(len(row_order))
     ordered = folder / "ordered.parquet"
     with quiet_duckdb(temp_directory=str(folder / "spill")) as database:
         query = (
             f"SELECT t.* FROM {dataset.source(database)} t POSITIONAL JOIN places p "
             "WHERE p.place >= 0 ORDER BY p.place"
         )
-        database.register("places", pa.table({"place": places}))
+        database.register("places", pa.table({"place": positions}))
         database.execute(
             f"COPY ({query}) TO {quote_text(str(ordered))} (FORMAT parquet, COMPRESSION uncompressed)"
         )
-    del wanted, places  # Training goes on while this waits.
+    del row_order, positions  # This generator stays alive for the whole training.
     stream = pq.ParquetFile(ordered, pre_buffer=False)
     batches = stream.iter_batches()
     batch = next(batches)
-    for number, each in enumerate(slices):
+    for number, current in enumerate(slices):
         file = folder / f"slice{number}.parquet"
         with pq.ParquetWriter(file, stream.schema_arrow, compression="none") as writer:
-            left = len(each.rows)
-            while left:
+            rows_left = len(current.rows)
+            while rows_left:
                 batch = batch if len(batch) else next(batches)
-                taken = min(left, len(batch))
+                taken = min(rows_left, len(batch))
                 writer.write_batch(batch.slice(0, taken))
                 batch = batch.slice(taken)
-                left -= taken
-        yield Dataset(file, f"The slice {each.name}")
+                rows_left -= taken
+        yield Dataset(file, f"The slice {current.name}")
 
 
 def _distinct_values(dataset: Dataset, column: str) -> pa.Array:

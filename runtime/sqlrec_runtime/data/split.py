@@ -1,4 +1,7 @@
-"""Shuffles the labelled rows and holds some out."""
+"""Shuffles a training's labelled rows, and splits them into training and validation rows.
+
+Rows are *held out* for validation by time if the data has a time column, and otherwise at random.
+"""
 
 from typing import NamedTuple
 
@@ -20,15 +23,15 @@ from sqlrec_runtime.spec.values.date_shapes import DateOrder
 
 DEFAULT_SPLIT = 0.1
 _FEW_ROWS = 50
-_LARGEST_SHARE = 2 / 3
+_MAX_HELD_SHARE = 2 / 3
 
 
 class Rows(NamedTuple):
-    """Some rows of a staged data set, in a random order."""
+    """A selection of a dataset's rows."""
 
     dataset: Dataset
-    targets: Targets
-    rows: np.ndarray
+    targets: Targets  # The labels and weights of all the dataset's rows
+    rows: np.ndarray  # The numbers of the selected rows, shuffled
 
 
 class Split(NamedTuple):
@@ -43,15 +46,21 @@ def split_rows(
     settings: TrainSettings,
     date_order: DateOrder | None = None,
 ) -> Split:
-    """Holds out the latest rows, or else random ones. `date_order` is that of the rows' time."""
+    """Splits the labelled rows into training and validation rows, as the settings ask.
+
+    `everything` has the query's rows, and then those of validation.select if there is one.
+    `date_order` is the order of day and month in the time column, if that is text.
+    """
     labelled = everything[0]
     warn_of_few_rows(labelled)
     if len(everything) == 2:
         return Split(labelled, everything[1])
     share = settings.validation.split or DEFAULT_SPLIT
-    if (column := settings.validation.by) is not None:
+    column = settings.validation.by
+    if column is not None:
         return _split_by_time(labelled, column, _hold_out_latest(labelled, column, share))
-    if (column := validation_policy(settings).latest_by) is not None:
+    column = validation_policy(settings).latest_by
+    if column is not None:
         try:
             is_held = _hold_out_latest(labelled, column, share, date_order)
             _require_a_fair_split(labelled, label, is_held, share)
@@ -70,29 +79,30 @@ def warn_of_few_rows(labelled: Rows) -> None:
 
 
 def _split_by_time(labelled: Rows, column: str, is_held: np.ndarray) -> Split:
-    training, validation = _parts(labelled, is_held)
+    training, validation = _training_and_validation(labelled, is_held)
     emit(Notice(f"Validating on the latest {count_of(len(validation.rows), 'row')} by {column}."))
     return Split(training, validation, is_by_time=True)
 
 
 def _split_at_random(labelled: Rows, label: Label, share: float, ranks: bool) -> Split:
+    """Holds out a random share. For a model that `ranks`, it holds out whole groups."""
     _, targets, rows = labelled
     if targets.groups is not None and ranks:
         groups = targets.groups[rows]  # A ranker is judged on whole groups.
-        firsts = groups[np.sort(np.unique(groups, return_index=True)[1])]
-        is_held = np.isin(groups, firsts[: round(share * len(firsts))])
+        shuffled_groups = groups[np.sort(np.unique(groups, return_index=True)[1])]
+        is_held = np.isin(groups, shuffled_groups[: round(share * len(shuffled_groups))])
     else:
         classes = targets.labels[rows] if label.task in ("binary", "multiclass") else None
         is_held = hold_out_at_random(rows, classes, share)
     if not is_held.any():
         emit(Notice("There are too few rows to hold any out, so none are validated.", warning=True))
         return Split(labelled, None)
-    training, validation = _parts(labelled, is_held)
+    training, validation = _training_and_validation(labelled, is_held)
     emit(Notice(f"Validating on {count_of(len(validation.rows), 'row')}, chosen at random."))
     return Split(training, validation)
 
 
-def _parts(labelled: Rows, is_held: np.ndarray) -> tuple[Rows, Rows]:
+def _training_and_validation(labelled: Rows, is_held: np.ndarray) -> tuple[Rows, Rows]:
     training = labelled._replace(rows=labelled.rows[~is_held])
     validation = labelled._replace(rows=labelled.rows[is_held])
     weights = labelled.targets.weights
@@ -104,9 +114,10 @@ def _parts(labelled: Rows, is_held: np.ndarray) -> tuple[Rows, Rows]:
 
 
 def shuffled_rows(dataset: Dataset, columns: list[str], targets: Targets, seed: int) -> np.ndarray:
-    """The labelled rows, in an order that depends on their values and not on their places.
+    """The numbers of the labelled rows, shuffled by their values and not by their positions.
 
-    Joins and GROUP BY return rows in a different order each time. A seed must still fix the run.
+    Joins and GROUP BY return rows in a different order each time, and a seed must still fix the
+    run.
     """
     keys = row_keys(dataset, columns)
     rows = targets.labelled()
@@ -116,7 +127,10 @@ def shuffled_rows(dataset: Dataset, columns: list[str], targets: Targets, seed: 
 
 
 def hold_out_at_random(rows: np.ndarray, classes: np.ndarray | None, share: float) -> np.ndarray:
-    """A mask over `rows`. Each class gives its share, and keeps at least one row for training."""
+    """A mask over the already shuffled `rows`, which marks those to hold out.
+
+    Each class gives its share, and keeps at least one row for training.
+    """
     held = np.zeros(len(rows), bool)
     classes = np.zeros(len(rows), np.int16) if classes is None else classes.astype(np.int16)
     order = np.argsort(classes, kind="stable")
@@ -130,14 +144,17 @@ def hold_out_at_random(rows: np.ndarray, classes: np.ndarray | None, share: floa
 def _hold_out_latest(
     labelled: Rows, column: str, share: float, date_order: DateOrder | None = None
 ) -> np.ndarray:
-    """A mask over the rows, as near to `share` as whole values of `column` allow. NULLs train."""
+    """A mask of the latest rows by `column`, as near to `share` as its distinct values allow.
+
+    Rows with equal values stay together, and rows with NULL are never held out.
+    """
     batches = labelled.dataset.batches([column])
     times = pa.chunked_array([plain(batch[column]) for batch in batches])
     ranks = time_ranks(column, times.take(labelled.rows), date_order)
     counts = np.bincount(ranks[ranks >= 0])
     if len(counts) < 2:
         raise Error(
-            f"It takes at least two different values in {column} to hold out the later. Select "
+            f"It takes at least two different values in {column} to hold out the later rows. Select "
             "more rows, or set validation.by = none."
         )
     held_counts = np.cumsum(counts[::-1])[:-1]
@@ -146,15 +163,19 @@ def _hold_out_latest(
 
 
 def _require_a_fair_split(labelled: Rows, label: Label, is_held: np.ndarray, share: float) -> None:
-    """Refuses latest rows that could not judge a model, or that leave it too little to learn from."""
+    """Raises an Error if the held-out rows cannot judge a model, or leave too little to learn."""
     held_count = int(is_held.sum())
     is_too_few = held_count < min(_FEW_ROWS, share * len(is_held) / 2)
-    if is_too_few or held_count > max(_LARGEST_SHARE, share) * len(is_held):
-        raise Error(f"Its latest values have {held_count:,} of the {len(is_held):,} rows.")
+    if is_too_few or held_count > max(_MAX_HELD_SHARE, share) * len(is_held):
+        raise Error(
+            f"Its latest values have {held_count:,} of the {len(is_held):,} rows, "
+            "which is too few or too many to hold out."
+        )
     for index, part in enumerate(label.parts):
         if part.task not in ("binary", "multiclass"):
             continue
-        # As when the time is that of the click, or the latest outcomes are yet to arrive
+        # One side may have a single class if the time is that of the click, or if the latest
+        # outcomes have not arrived yet.
         labels = labelled.targets.of_part(label, index).labels[labelled.rows]
         for which, is_chosen in (("latest", is_held), ("earlier", ~is_held)):
             if _class_count(labels[is_chosen]) < min(2, _class_count(labels)):

@@ -1,7 +1,15 @@
-"""Where a stage's rows are: in one Parquet file, in a folder of them, or where its index says.
+"""Locates the Parquet files of a stage.
 
-A folder with an index holds no rows itself. Its parts may be in a shared folder, in a bucket, or be
-a user's own files. The index is a Parquet file of no rows, with the types that the parts are read as.
+A *stage* is the result of a statement's query, stored as Parquet, and its *parts* are its files.
+The path of a stage is one of three things:
+
+- a single Parquet file;
+- a folder of Parquet files;
+- a folder with an *index*, which lists parts that may lie elsewhere: in a shared folder, in a
+  bucket, or among a user's own files.
+
+The index is a Parquet file without rows. Its schema has the types that the parts are read as, and
+its metadata has the list of parts.
 """
 
 import glob
@@ -23,17 +31,22 @@ if TYPE_CHECKING:
     import duckdb
 
 INDEX = "_index"
-_KEY = b"sqlrec.parts"
+_PARTS_KEY = b"sqlrec.parts"  # In the index's metadata
 
 
 class Part(NamedTuple):
+    """One Parquet file of a stage."""
+
     location: str  # A path, or a URL in a bucket
     rows: int
-    size: int
-    modified: int | None = None  # In nanoseconds, of a user's file, which may change at any time
+    size: int  # In bytes
+    # The modification time in nanoseconds. It is recorded only for a user's own file, which may
+    # change at any time.
+    modified: int | None = None
 
     @classmethod
     def of_file(cls, path: Path, is_users: bool = False) -> "Part":
+        """Describes a local file. `is_users` says that it is a user's own, which sqlrec did not write."""
         status = path.stat()
         modified = status.st_mtime_ns if is_users else None
         return cls(str(path.absolute()), pq.read_metadata(path).num_rows, status.st_size, modified)
@@ -51,6 +64,7 @@ class Part(NamedTuple):
         return pa.OSFile(self.location)
 
     def require_unchanged(self) -> None:
+        """Raises an Error if the part is a user's own file and has changed since it was listed."""
         if self.modified is not None and not self.is_unchanged():
             raise Error(
                 f"{self.location} was changed or removed while it was being read. Run the statement "
@@ -71,8 +85,8 @@ def has_index(path: Path) -> bool:
 
 
 def write_index(file: Path, schema: pa.Schema, parts: list[Part]) -> None:
-    """A location that is a plain name is that of a file beside the index."""
-    listed = {_KEY: json.dumps([part for part in parts if part.rows])}
+    """Writes an index atomically. A part whose location is a bare name lies beside the index."""
+    listed = {_PARTS_KEY: json.dumps([part for part in parts if part.rows])}
     draft = file.with_suffix(".draft")
     with pq.ParquetWriter(draft, schema.remove_metadata()) as writer:
         writer.add_key_value_metadata(listed)
@@ -82,31 +96,41 @@ def write_index(file: Path, schema: pa.Schema, parts: list[Part]) -> None:
 def index_place(
     path: Path, place: str, schema: pa.Schema, chosen: Callable[[list[str]], list[str]]
 ) -> None:
-    """Makes `path` the stage of the files that another program has written to a folder or a bucket."""
+    """Writes an index in `path` for the files that another program, such as Spark, has written.
+
+    `place` is the folder or bucket that holds them. `chosen` picks the parts, in order, from the
+    names of all its files.
+    """
     sizes = {blob.key: blob.size for blob in open_blobs(place, "the stage").blobs("")}
-    if not (names := chosen(list(sizes))):
+    names = chosen(list(sizes))
+    if not names:
         raise Error(
             f"The query's rows were written to {place}, and this machine finds none there. "
             "Give --stage a folder or a bucket that all machines share, under one name."
         )
 
-    def counted(name: str) -> Part:
+    def read_part(name: str) -> Part:
         part = Part(f"{place}/{name}", 0, sizes[name])
         with part.open() as file:
             return part._replace(rows=pq.read_metadata(file).num_rows)
 
     path.mkdir(exist_ok=True)
-    write_index(path / INDEX, schema, list(in_order(counted, names, threads=8)))
+    write_index(path / INDEX, schema, list(in_order(read_part, names, threads=8)))
 
 
 def parts_of(path: Path) -> list[Part]:
-    """There is at least one, which may have no rows."""
+    """The parts of the stage at `path`, in order. There is at least one, which may have no rows."""
     if not has_index(path):
-        if not (files := files_of(path)):
+        files = files_of(path)
+        if not files:
             raise Error(f"There is no .parquet file in {path}.")
         return list(map(Part.of_file, files))
-    listed = json.loads(pq.read_metadata(path / INDEX).metadata[_KEY])
-    parts = [Part(n if "/" in n else str(path.absolute() / n), *rest) for n, *rest in listed]
+    listed = json.loads(pq.read_metadata(path / INDEX).metadata[_PARTS_KEY])
+    parts = []
+    for location, *facts in listed:
+        if "/" not in location:
+            location = str(path.absolute() / location)
+        parts.append(Part(location, *facts))
     return parts or [Part.of_file(path / INDEX)]
 
 
@@ -116,7 +140,7 @@ def schema_of(path: Path) -> pa.Schema:
 
 
 def source_of(parts: list[Part]) -> str:
-    """DuckDB's SQL for their rows, in order. See `let_duckdb_read`."""
+    """DuckDB's SQL for the rows of these parts, in order. Call `let_duckdb_read` before using it."""
     names = []
     for part in parts:
         if part.is_remote:
@@ -130,6 +154,7 @@ def source_of(parts: list[Part]) -> str:
 
 
 def let_duckdb_read(connection: "duckdb.DuckDBPyConnection", parts: list[Part]) -> None:
+    """Lets the connection read those of the parts that are in a bucket."""
     if any(part.is_remote for part in parts):
         from sqlrec_runtime.data.bucket_files import BucketFiles
 
@@ -149,27 +174,36 @@ def is_whole(path: Path) -> bool:
 
 
 def fetch_parts(path: Path) -> None:
-    """Brings a bucket's parts into the stage's own folder, for processes without a network."""
-    if not has_index(path) or not (parts := parts_of(path))[0].is_remote:
+    """Downloads a bucket's parts into the stage's own folder, for processes without a network."""
+    if not has_index(path):
+        return
+    parts = parts_of(path)
+    if not parts[0].is_remote:
         return
     for number, part in enumerate(parts):
         with part.open() as source, part_of(path, number).open("wb") as copy:
             while data := source.read(2**24):
                 copy.write(data)
-    write_index(path / INDEX, schema_of(path), _numbered(parts))
+    write_index(path / INDEX, schema_of(path), _with_numbered_names(parts))
 
 
 def files_to_send(path: Path) -> dict[str, Path]:
-    """By name, what another machine needs in its copy of the folder. It reads a bucket by itself."""
+    """The files that another machine needs in its copy of the stage's folder, by their names there.
+
+    If the parts are in a bucket, only the index is sent, since that machine reads the bucket
+    itself.
+    """
     parts = parts_of(path)
     if parts[0].is_remote:
         return {INDEX: path / INDEX}
     for part in parts:
         part.require_unchanged()
-    write_index(index := path / "_sent", schema_of(path), renamed := _numbered(parts))
+    index = path / "_sent"
+    renamed = _with_numbered_names(parts)
+    write_index(index, schema_of(path), renamed)
     pairs = zip(renamed, parts, strict=True)
     return {INDEX: index} | {new.location: Path(old.location) for new, old in pairs}
 
 
-def _numbered(parts: list[Part]) -> list[Part]:
+def _with_numbered_names(parts: list[Part]) -> list[Part]:
     return [Part(part_of(Path(), n).name, part.rows, part.size) for n, part in enumerate(parts)]

@@ -1,4 +1,7 @@
-"""Ids that came without their type, as JSON's do, spelled as the type that training had."""
+"""Respells ids that arrive without their type, as in JSON, to match the type that training had.
+
+Only timestamps and floats need this, since one such value has several spellings.
+"""
 
 from collections.abc import Callable
 
@@ -16,6 +19,7 @@ _FRACTION = r"^-?\d+\.\d+$"
 
 
 def as_trained(ids: pa.Array, column_type: pa.DataType) -> pa.Array:
+    """Respells `ids` as a training column of `column_type` would have spelled them."""
     trained = _id_type(column_type)
     if not (pa.types.is_timestamp(trained) or pa.types.is_floating(trained)):
         return ids
@@ -38,7 +42,7 @@ def _id_type(column_type: pa.DataType) -> pa.DataType:
 
 
 def _respelled(texts: pa.Array, pattern: str, spell: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    """Spells anew the texts that match. One that `spell` cannot read stays as it is."""
+    """Applies `spell` to the texts that match the pattern. A text that it cannot read stays as it is."""
     is_chosen = pc.match_substring_regex(texts, pattern).fill_null(False)
     if not is_chosen.true_count:
         return texts
@@ -48,7 +52,7 @@ def _respelled(texts: pa.Array, pattern: str, spell: Callable[[pa.Array], pa.Arr
 
 
 def _in_utc(texts: pa.Array) -> pa.Array:
-    """One moment is one id, in whichever zone it is written."""
+    """Spells timestamps in UTC, so that one moment is one id in whichever zone it is written."""
     return spelled_ids(pa.array(TextDates(texts).under("ymd"), from_pandas=True))
 
 
@@ -57,7 +61,10 @@ def _as_float64(texts: pa.Array) -> pa.Array:
 
 
 def _narrowed(texts: pa.Array) -> pa.Array:
-    """Python and JSON have no float32, so they write its 0.1 as 0.10000000149011612."""
+    """Spells each number as a float32 if it is exactly one.
+
+    Python and JSON have no float32, so they write its 0.1 as 0.10000000149011612.
+    """
     wide = texts.cast(pa.float64()).to_numpy()
     with np.errstate(over="ignore"):
         narrow = wide.astype(np.float32)

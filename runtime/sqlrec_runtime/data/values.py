@@ -1,4 +1,4 @@
-"""Reads a column as numbers, moments or lists, whatever type it arrives in."""
+"""Reads an Arrow column as numbers, timestamps or lists, whatever type it arrives in."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,8 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import BRACKETED, ISO_DAY, Number
 from sqlrec_runtime.spec.values.list_patterns import ITEM_MARK
 
-# RE2's patterns, so that exports apply the very same
+# Words that stand for a number or a missing value. All patterns here are in RE2's syntax, so that
+# exported models can apply the same ones.
 NUMBER_WORDS = (
     ("^(?i:true|yes)$", "1"),
     ("^(?i:false|no)$", "0"),
@@ -27,15 +28,19 @@ BETWEEN_ITEMS = r"""["']\s*,?\s*["']|["']?\s*,\s*["']?"""
 
 @contextmanager
 def reading(column: str, array: pa.Array, wanted: str) -> Iterator[None]:
-    """Turns Arrow's complaint about a column into an error that names it."""
+    """Turns an Arrow error in the block into an Error which says that `column` must hold `wanted`."""
     try:
         yield
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
         example = re.search(r"Failed to parse [\w ]+: ('.*') as a scalar", str(error))
-        detail = f" ({error})" if isinstance(error, pa.ArrowInvalid) else ""
+        detail = ""
+        if example:
+            detail = f", such as {example[1][:60]}"
+        elif isinstance(error, pa.ArrowInvalid):
+            detail = f" ({error})"
         raise Error(
             f"The column {column} must hold {wanted}, but it is {_type_name(array.type)}"
-            f"{f', such as {example[1][:60]}' if example else detail}. Cast or clean it first."
+            f"{detail}. Cast or clean it first."
         ) from None
 
 
@@ -62,10 +67,10 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def valid_text(text: str) -> str:
-    """Text that UTF-8 can hold.
+    """Repairs surrogates, so that the text can be encoded as UTF-8.
 
-    JSON writes a character beyond U+FFFF as two halves. These are joined, and a half that stands
-    alone becomes U+FFFD.
+    JSON writes a character beyond U+FFFF as two surrogates. Such pairs are joined, and a surrogate
+    that stands alone becomes U+FFFD.
     """
     if text.isascii():
         return text
@@ -73,7 +78,7 @@ def valid_text(text: str) -> str:
 
 
 def plain(array: pa.Array) -> pa.Array:
-    """The same values, in a type that Arrow's kernels take."""
+    """The same values as one array of an ordinary type: no chunks, dictionary or extension type."""
     if isinstance(array, pa.ChunkedArray):
         array = array.combine_chunks()
     if isinstance(array.type, pa.UuidType):
@@ -92,7 +97,7 @@ def arrays_in(table: pa.Table) -> dict[str, pa.Array]:
 
 
 def floats(array: pa.Array) -> np.ndarray:
-    """float64, with NaN for NULL. A moment is its seconds since 1970."""
+    """Reads a column as float64, with NaN for NULL. A date or timestamp becomes seconds since 1970."""
     array = plain(array)
     if is_text(array.type):
         with suppress(pa.ArrowInvalid):
@@ -105,7 +110,7 @@ def floats(array: pa.Array) -> np.ndarray:
 
 
 def read_matrix(feature: Number, array: pa.Array) -> np.ndarray:
-    """(rows, size) in float64. A NULL or empty vector is a row of NaN."""
+    """Reads a numeric feature as float64 of shape (rows, size). A NULL or empty vector is all NaN."""
     if is_mixed(array.type):
         matrix = np.empty((len(array), feature.size))
         for rows, part in parts_of_mixed(array):
@@ -116,20 +121,23 @@ def read_matrix(feature: Number, array: pa.Array) -> np.ndarray:
     values = floats(items) if feature.size > 1 else _numbers_or_seconds(items)
     if (lengths == feature.size).all():
         return values.reshape(len(array), feature.size)
-    full = lengths == feature.size
-    known = np.bincount(np.repeat(np.arange(len(array)), lengths), ~np.isnan(values), len(array))
-    if (wrong := ~full & (known > 0)).any():
+    is_full = lengths == feature.size
+    number_counts = np.bincount(
+        np.repeat(np.arange(len(array)), lengths), ~np.isnan(values), len(array)
+    )
+    is_wrong = ~is_full & (number_counts > 0)
+    if is_wrong.any():
         raise Error(
             f"The column {feature.column} must hold {feature.size} numbers in each row, but a row "
-            f"has {lengths[wrong][0]}. Mend the rows, or correct the shape given to DENSE."
+            f"has {lengths[is_wrong][0]}. Mend the rows, or correct the shape given to DENSE."
         )
     matrix = np.full((len(array), feature.size), np.nan)
-    matrix[full] = values[np.repeat(full, lengths)].reshape(-1, feature.size)
+    matrix[is_full] = values[np.repeat(is_full, lengths)].reshape(-1, feature.size)
     return matrix
 
 
 def _numbers_or_seconds(array: pa.Array) -> np.ndarray:
-    """As `floats`, where a moment may also be ISO text, which is how JSON has to send it."""
+    """Like `floats`, but also reads timestamps in ISO text, which is how JSON has to send them."""
     try:
         return floats(array)
     except pa.ArrowInvalid:
@@ -143,7 +151,10 @@ def _numbers_or_seconds(array: pa.Array) -> np.ndarray:
 
 
 def moments(array: pa.Array) -> pa.Array:
-    """Timestamps in UTC, without a zone. Times of day stay, and each text must be clear by itself."""
+    """Reads a column as timestamps in UTC, without a zone. A column of times of day stays as it is.
+
+    A text date must be unambiguous by itself, so 05/02/2026 is refused.
+    """
     array = plain(array)
     if pa.types.is_time(array.type):
         return array
@@ -151,6 +162,7 @@ def moments(array: pa.Array) -> pa.Array:
         return pa.nulls(len(array), pa.timestamp("us"))
     if is_text(array.type):
         array = _blank_as_null(array)
+        # A time of day without a date is put on the first day of 1970.
         array = pc.replace_substring_regex(array, r"^(\d\d:\d\d(:|$))", r"1970-01-01 \1")
         try:
             return read_dates(array)
@@ -162,27 +174,26 @@ def moments(array: pa.Array) -> pa.Array:
 
 
 def flatten(array: pa.Array, delimiter: str | None) -> tuple[pa.Array, np.ndarray]:
-    """The items of all lists, and each row's count of them. A NULL row counts as one NULL item.
+    """Returns the items of all rows' lists in one array, and each row's count of items.
 
-    Text in brackets is split at every comma, which suits numbers. For ids, see lists.py.
+    A NULL row counts as one NULL item, and a value that is not a list as one item. Text is split at
+    `delimiter`. Text in brackets is split at every comma, which suits numbers. For lists of ids,
+    see lists.py.
     """
     array = plain(array)
-    if is_list(array.type):
-        lists = array
-    elif (
-        is_text(array.type) and (is_listed := pc.match_substring_regex(array, BRACKETED)).true_count
-    ):
-        return split_text(
-            pc.if_else(is_listed, _unbracketed(array), _marked(array, delimiter)), ITEM_MARK
-        )
-    elif delimiter is not None and is_text(array.type):
-        return split_text(array, delimiter)
-    else:
+    if is_text(array.type):
+        is_bracketed = pc.match_substring_regex(array, BRACKETED)
+        if is_bracketed.true_count:
+            marked = pc.if_else(is_bracketed, _unbracketed(array), _marked(array, delimiter))
+            return split_text(marked, ITEM_MARK)
+        if delimiter is not None:
+            return split_text(array, delimiter)
+    if not is_list(array.type):
         return array, np.ones(len(array), np.int64)
-    lengths = pc.list_value_length(lists).fill_null(1).to_numpy().astype(np.int64)
-    items = plain(lists.flatten())
-    if lists.null_count:
-        absent = np.repeat(lists.is_null().to_numpy(zero_copy_only=False), lengths)
+    lengths = pc.list_value_length(array).fill_null(1).to_numpy().astype(np.int64)
+    items = plain(array.flatten())
+    if array.null_count:
+        absent = np.repeat(array.is_null().to_numpy(zero_copy_only=False), lengths)
         items = items.take(pa.array(np.cumsum(~absent) - 1, mask=absent))
     return items, lengths
 
@@ -192,7 +203,10 @@ def _marked(text: pa.Array, delimiter: str | None) -> pa.Array:
 
 
 def _unbracketed(text: pa.Array) -> pa.Array:
-    """Its items, with ITEM_MARK between them. Without commas or quotes, spaces part them."""
+    """Removes a list's brackets and puts ITEM_MARK between its items.
+
+    In a list without commas or quotes, spaces separate the items.
+    """
     bare = pc.replace_substring_regex(text, BRACKETS_AND_QUOTES, "")
     return pc.if_else(
         pc.match_substring_regex(text, """[,"']"""),
@@ -202,12 +216,12 @@ def _unbracketed(text: pa.Array) -> pa.Array:
 
 
 def split_text(text: pa.Array, delimiter: str) -> tuple[pa.Array, np.ndarray]:
-    """As `flatten`. Items are trimmed, and empty ones are left out."""
+    """Splits text into items, with results like `flatten`'s. It trims items and drops empty ones."""
     items, lengths = flatten(pc.split_pattern(text, delimiter), None)
     items = pc.utf8_trim_whitespace(items)
-    kept = pc.not_equal(items, "").fill_null(True).to_numpy(zero_copy_only=False)
+    is_kept = pc.not_equal(items, "").fill_null(True).to_numpy(zero_copy_only=False)
     rows = np.repeat(np.arange(len(text)), lengths)
-    return items.filter(kept), np.bincount(rows[kept], minlength=len(text))
+    return items.filter(is_kept), np.bincount(rows[is_kept], minlength=len(text))
 
 
 def _blank_as_null(text: pa.Array) -> pa.Array:
