@@ -1,4 +1,9 @@
-"""TO EXPLAIN."""
+"""The task of TO EXPLAIN, which shows how much each input matters to a stored model.
+
+For a model of rows there are three methods: shuffling each column (the default), each row's SHAP
+contributions, and a tree model's counts of splits. A Recommender instead reports the importance of
+its *signals*, the statistics of events by which it orders candidates.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -50,7 +55,11 @@ def explain(
     options: Mapping[str, object],
     output: str,
 ) -> None:
-    """Write the explanation to the Parquet file `output`, and draw it."""
+    """Writes the explanation to the Parquet file `output`, and emits its chart.
+
+    The files are in the folder of `program`, the generated program that calls this. `explainer` is
+    the explainer that the statement names, if any.
+    """
     job = Job(program)
     summary = statement_settings("EXPLAIN", SummaryOptions, options)
     path = job.folder / output
@@ -71,7 +80,7 @@ def explain(
 
 
 def _explain_signals(importance: dict[str, float], path: Path, summary: SummaryOptions) -> Chart:
-    # It imports Numba, which a model of rows does without.
+    # This module imports Numba, which a model of rows does without.
     from sqlrec_runtime.recommending.signals.meanings import group_of, meaning_of
 
     emit(
@@ -108,6 +117,7 @@ def _explain_columns(
     path: Path,
     options: Mapping[str, object],
 ) -> Chart:
+    """Explains a model of rows by the chosen method. Writes the table, and returns the chart."""
     explainer = check_explainer(explainer, stored.metadata)
     summary = statement_settings("EXPLAIN", SummaryOptions, options)
     names = loaded.encoder.columns
@@ -130,16 +140,20 @@ def _explain_columns(
     chart = _chart(measure, names, importance, summary)
     if summary.plot_type != "bar":
         require_rows(dataset)
-        columns = arrays_in(dataset.take(names, _sample(np.arange(dataset.rows), _PLOTTED_ROWS)))
+        plotted_rows = _sample(np.arange(dataset.rows), _PLOTTED_ROWS)
+        columns = arrays_in(dataset.take(names, plotted_rows))
         shown = [names.index(name) for name in chart.names]
         contributions = shap.contributions(columns)[:, shown].T.tolist()
-        chart = replace(
-            chart, contributions=contributions, ranks=[_ranks(columns[k]) for k in chart.names]
-        )
+        ranks = [_ranks(columns[name]) for name in chart.names]
+        chart = replace(chart, contributions=contributions, ranks=ranks)
     return chart
 
 
 def _shuffle_columns(model: Scorer, dataset: Dataset, column: str | None) -> tuple[str, np.ndarray]:
+    """Computes permutation importance. Returns a caption, and a value for each of the model's columns.
+
+    `column` is the label's column, if it has another name than in training.
+    """
     require_rows(dataset)
     label = model.objective.label
     labels = None
@@ -167,10 +181,8 @@ def _shuffle_columns(model: Scorer, dataset: Dataset, column: str | None) -> tup
     rows = _sample(rows, _SHUFFLED_ROWS)
     columns = arrays_in(dataset.take(model.encoder.columns, rows))
     importance = permutation_importance(model, columns, None if labels is None else labels[rows])
-    return (
-        f"{'Change in the score' if labels is None else 'Rise in the loss'} when shuffled",
-        importance,
-    )
+    measure = "Change in the score" if labels is None else "Rise in the loss"
+    return f"{measure} when shuffled", importance
 
 
 def _write_ranking(path: Path, names: list[str], **measures: np.ndarray) -> None:
@@ -179,6 +191,7 @@ def _write_ranking(path: Path, names: list[str], **measures: np.ndarray) -> None
 
 
 def _write_contributions(path: Path, shap: Explainer, dataset: Dataset) -> np.ndarray:
+    """Writes each row's SHAP contributions and base value. Returns each column's mean absolute one."""
     require_rows(dataset)
     names = shap.model.encoder.columns
     base = "base_value"
@@ -191,10 +204,10 @@ def _write_contributions(path: Path, shap: Explainer, dataset: Dataset) -> np.nd
         for batch in dataset.batches(names):
             for start in range(0, len(batch[names[0]]), _ROWS_AT_A_TIME):
                 part = {name: array.slice(start, _ROWS_AT_A_TIME) for name, array in batch.items()}
-                found = shap.contributions(part)
-                writer.write_table(pa.table(list(found.T), schema=schema))
-                totals += np.abs(found[:, :-1]).sum(axis=0)
-                meter.advance(len(found))
+                contributions = shap.contributions(part)
+                writer.write_table(pa.table(list(contributions.T), schema=schema))
+                totals += np.abs(contributions[:, :-1]).sum(axis=0)
+                meter.advance(len(contributions))
     return totals / dataset.rows
 
 

@@ -1,4 +1,4 @@
-"""EXPORT MODEL."""
+"""The task of EXPORT MODEL, which a generated program calls with its own path as `program`."""
 
 from sqlrec_runtime.errors import Error, with_article
 from sqlrec_runtime.reporting import emit
@@ -13,12 +13,13 @@ def export(
 ) -> None:
     """Write the model into the folder `output`, in a form that needs no sqlrec."""
     folder = Job(program).folder / output
-    stored, loaded = open_model(store, model)
-    if not isinstance(loaded, Exports):
+    stored, scorer = open_model(store, model)
+    if not isinstance(scorer, Exports):
         kind = with_article(stored.metadata.type)
         raise Error(
             f"{stored} is {kind}, which has no form to export. Use sqlrec serve or load_model."
         )
     emit(Started("Exporting"))
     folder.mkdir(exist_ok=True)
-    emit(Finished({"format": loaded.export(stored, folder, format), "output": str(folder)}))
+    written_format = scorer.export(stored, folder, format)
+    emit(Finished({"format": written_format, "output": str(folder)}))

@@ -1,4 +1,13 @@
-"""TO MONITOR."""
+"""The task of TO MONITOR, which checks whether new rows have drifted from a model's training.
+
+A stored model has a *reference*: a histogram of each column and of its predictions. This task
+counts the new rows into the same bins, and compares the two by the population stability index
+(PSI). With monitor.by, each *group* of rows is compared separately.
+
+A histogram's last three bins are OTHER, UNSEEN and NULL. OTHER holds the *small ids*, which are too
+rare for a bin each, and are compared in hashed buckets instead. UNSEEN holds the ids that the model
+does not know. A *burst* is how many rows of one id usually come together.
+"""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -36,46 +45,54 @@ from sqlrec_runtime.tasks.lists.clauses import open_list_model
 
 _SHARES = dict.fromkeys(("psi", "nulls", "nulls_trained", "unseen"), pa.float64())
 _SCHEMA = pa.schema({"column": pa.string(), **_SHARES, "status": pa.string()})
-_LEAST_SHIFT = 0.25  # Of the mean of predictions on learned rows, in their standard deviations
-_LEAST_KNOWN_SHARE = 0.25  # Fewer rows than this cannot speak for the rest.
-_LEAST_SURPLUS_SHARE = 0.2  # Of a group's small ids
-# One new id with this much is no newcomer among many, but a stand-in such as 'UNKNOWN'.
+# How far the mean prediction must move to count as drift, in standard deviations
+_MIN_MEAN_SHIFT = 0.25
+# The rows without unseen ids stand for all rows only if they are at least this share.
+_LEAST_KNOWN_SHARE = 0.25
+# The share of a group's small ids that must be in excess to count as drift
+_LEAST_SURPLUS_SHARE = 0.2
+# One unseen id with this share of the rows is no ordinary newcomer, but a placeholder such as
+# 'UNKNOWN'. It must also have this many rows and bursts.
 _DOMINANT_SHARE = 0.1
 _DOMINANT_ROWS = 50
 _DOMINANT_BURSTS = 5
-_UNSEEN_BUCKETS = 128  # So many that new ids of even size leave each far below that share
+# Unseen ids are hashed into so many buckets that ordinary ones fill none to that share.
+_UNSEEN_BUCKETS = 128
 
 
 @task
 def monitor(
     program: str, *, data: str, model: str, store: str, options: Mapping[str, object]
 ) -> None:
-    """Compare the rows of `data` with the model's training, and write output.parquet.
+    """Compares the rows of `data` with the model's training, and writes output.parquet.
 
-    With monitor.by, segments.parquet has that column's values, row for row.
+    With monitor.by, segments.parquet has that column's value for each row of the output. All files
+    are in the folder of `program`, the generated program that calls this.
     """
     job = Job(program)
     settings = statement_settings("MONITOR", MonitorOptions, options)
-    retriever = open_list_model(store, model)
+    loaded = open_list_model(store, model)
     dataset = Dataset(job.folder / data)
     require_rows(dataset)
     values = None
-    parts = [np.arange(dataset.rows)]
+    groups = [np.arange(dataset.rows)]
     if settings.by:
-        values, parts = segments(dataset, settings.by, parts[0])
-    watches = _watched(retriever, dataset, parts)
-    rows = [row for group in range(len(parts)) for row in watches.report(group, settings.threshold)]
+        values, groups = segments(dataset, settings.by, groups[0])
+    histograms = _count_rows(loaded, dataset, groups)
+    rows = []
+    for group in range(len(groups)):
+        rows += histograms.report(group, settings.threshold)
     pq.write_table(pa.Table.from_pylist(rows, _SCHEMA), job.folder / "output.parquet")
     if values is not None:
-        repeated = values.take(np.arange(len(parts)).repeat(len(rows) // len(parts)))
+        repeated = values.take(np.arange(len(groups)).repeat(len(rows) // len(groups)))
         name = dataset.columns.bind(str(settings.by))
         pq.write_table(pa.table({name: repeated}), job.folder / "segments.parquet")
     drifted = list(dict.fromkeys(row["column"] for row in rows if row["status"] == "drift"))
     emit(Finished({"drifted": drifted, "output": str(job.folder / "output.parquet")}))
 
 
-class _Watch:
-    """One column's histogram in each group of rows."""
+class _ColumnHistogram:
+    """Counts one column's values in each group of rows, and compares them with training's."""
 
     def __init__(self, name: str, trained: Distribution | None, groups: int) -> None:
         self._name = name
@@ -89,14 +106,17 @@ class _Watch:
     def add(
         self, groups: np.ndarray, values: np.ndarray | pa.Array, spare: np.ndarray | None
     ) -> np.ndarray:
-        """Counts the values, and returns for each whether it is an id that the model does not know."""
+        """Counts the values, and returns for each whether it is an id that the model does not know.
+
+        `groups` has each value's group. `spare` is 0 or less for an unseen id, and is None if the
+        model cannot tell which ids it knows.
+        """
         bins = self._bins.bins(values, spare)
         np.add.at(self._counts, (groups, bins), 1)
         if self._bins.small_ids and isinstance(values, pa.Array):
             is_small = bins == self._bins.size + OTHER
-            np.add.at(
-                self._small_counts, (groups[is_small], buckets_of(values.filter(is_small))), 1
-            )
+            buckets = buckets_of(values.filter(is_small))
+            np.add.at(self._small_counts, (groups[is_small], buckets), 1)
         if spare is None:
             return np.zeros(len(bins), bool)
         if self._bins.kind == "ids" and isinstance(values, pa.Array):
@@ -104,37 +124,46 @@ class _Watch:
             buckets = buckets_of(values.filter(is_new), _UNSEEN_BUCKETS)
             np.add.at(self._unseen_counts, (groups[is_new], buckets), 1)
         is_unseen = (spare <= 0) & (bins != self._bins.size + NULL)
-        self._unseen = np.nan_to_num(self._unseen) + np.bincount(
-            groups, is_unseen, len(self._unseen)
-        )
+        unseen_by_group = np.bincount(groups, is_unseen, len(self._unseen))
+        self._unseen = np.nan_to_num(self._unseen) + unseen_by_group
         return is_unseen
 
     def count(self, group: int) -> float:
         return float(self._counts[group].sum())
 
     def report(self, group: int, threshold: float) -> dict[str, object]:
-        found = self._counts[group]
+        """The output's row for this column in one group.
+
+        Drift needs both a PSI above `threshold` and a difference that is larger than chance.
+        """
+        observed = self._counts[group]
         unseen = self._unseen[group]
-        total = max(found.sum(), 1)
-        row = {"column": self._name, "nulls": found[NULL] / total, "status": "ok"}
+        total = max(observed.sum(), 1)
+        row = {"column": self._name, "nulls": observed[NULL] / total, "status": "ok"}
         row["unseen"] = None if np.isnan(unseen) else unseen / total
         if self._trained is None or not any(self._trained.counts):
             return row
-        found = found if found.any() else np.eye(len(found))[NULL]  # Every list is empty.
+        if not observed.any():  # Every list is empty, which counts as NULL.
+            observed = np.eye(len(observed))[NULL]
         dominant = self._rows_of_dominant_new_ids(group)
-        found = found.copy()
-        found[UNSEEN] -= dominant
-        expected = _expected_counts(self._trained, found, tells_unseen=not np.isnan(unseen))
-        # Those rows get a bin of their own, in which training had none.
-        histograms = np.append(expected, 0), np.append(found, dominant)
-        index = psi(*histograms)
-        has_drifted = index > threshold and differ(*histograms)
+        observed = observed.copy()
+        observed[UNSEEN] -= dominant
+        expected = _expected_counts(self._trained, observed, tells_unseen=not np.isnan(unseen))
+        # The rows of dominant new ids get a bin of their own, in which training had none.
+        histograms = np.append(expected, 0), np.append(observed, dominant)
+        drift_psi = psi(*histograms)
+        has_drifted = drift_psi > threshold and differ(*histograms)
         small_ids = self._trained.small_ids
-        if small_ids and found[OTHER] and not self._only_divides(small_ids, group, threshold):
+        if (
+            small_ids
+            and observed[OTHER]
+            and not self._is_offset_by_other_groups(small_ids, group, threshold)
+        ):
             draws = as_draws(np.array(small_ids.counts), self._small_counts[group], small_ids.burst)
-            index += min(found[OTHER] / found.sum(), expected[OTHER] / expected.sum()) * psi(*draws)
-            has_drifted = has_drifted or (index > threshold and differ(*draws))
-        row |= {"psi": index, "nulls_trained": expected[NULL] / expected.sum()}
+            small_share = min(observed[OTHER] / observed.sum(), expected[OTHER] / expected.sum())
+            drift_psi += small_share * psi(*draws)
+            has_drifted = has_drifted or (drift_psi > threshold and differ(*draws))
+        row |= {"psi": drift_psi, "nulls_trained": expected[NULL] / expected.sum()}
         if has_drifted and self._has_moved(group):
             row["status"] = "drift"
         return row
@@ -149,8 +178,11 @@ class _Watch:
         counts = self._unseen_counts[group]
         return float(counts[counts >= max(least_rows, least_share * self.count(group))].sum())
 
-    def _only_divides(self, small_ids: SmallIds, group: int, threshold: float) -> bool:
-        """Whether the other groups make up for this one's small ids, as regions do with stores."""
+    def _is_offset_by_other_groups(self, small_ids: SmallIds, group: int, threshold: float) -> bool:
+        """Whether this group's small ids differ from training's only because the groups divide them.
+
+        For example, each region has its own stores, while all regions together look like training.
+        """
         if len(self._small_counts) == 1:
             return False
         trained = np.array(small_ids.counts)
@@ -159,40 +191,47 @@ class _Watch:
         if psi(*draws) > threshold and differ(*draws):
             return False
         # One day that collapses among thirty hardly moves their PSI, but it overfills its buckets.
-        own = self._small_counts[group]
-        own_surplus = np.minimum(own, surplus(trained, together, small_ids.burst))
-        return bool(own_surplus.sum() < _LEAST_SURPLUS_SHARE * own.sum())
+        group_counts = self._small_counts[group]
+        group_surplus = np.minimum(group_counts, surplus(trained, together, small_ids.burst))
+        return bool(group_surplus.sum() < _LEAST_SURPLUS_SHARE * group_counts.sum())
 
     @cached_property
     def _all_small_counts(self) -> np.ndarray:
-        """Of all groups together, once every row is counted."""
+        """The small ids' buckets, summed over all groups. Read it only once every row is counted."""
         return self._small_counts.sum(axis=0)
 
     def _has_moved(self, group: int) -> bool:
+        """A further condition for drift, which only predictions have."""
         return True
 
 
-def _expected_counts(trained: Distribution, found: np.ndarray, tells_unseen: bool) -> np.ndarray:
-    """Training's counts, with as many new ids as `found` has, as far as that many are ordinary."""
+def _expected_counts(trained: Distribution, observed: np.ndarray, tells_unseen: bool) -> np.ndarray:
+    """Training's counts, adjusted to the observed share of new ids as far as that share is usual.
+
+    `tells_unseen` says whether the model can tell which ids it has not seen.
+    """
     counts = np.array(trained.counts)
-    if trained.kind != "ids" or not (counts[:NULL].any() and found[:NULL].any()):
+    if trained.kind != "ids" or not (counts[:NULL].any() and observed[:NULL].any()):
         return counts
-    place = len(counts) + (UNSEEN if tells_unseen else OTHER)
-    trained_share = counts[place] / counts[:NULL].sum()
+    new_ids_bin = len(counts) + (UNSEEN if tells_unseen else OTHER)
+    trained_share = counts[new_ids_bin] / counts[:NULL].sum()
     if tells_unseen:
         least = 0.0
         most = max(trained_share, trained.usual_new_share)
     else:  # New ids fall among the others.
         least = trained_share
         most = trained_share + (1 - trained_share) * trained.usual_new_share
-    share = float(np.clip(found[place] / found[:NULL].sum(), least, most))
-    return np.append(with_share(counts[:NULL], place, share), counts[NULL])
+    share = float(np.clip(observed[new_ids_bin] / observed[:NULL].sum(), least, most))
+    return np.append(with_share(counts[:NULL], new_ids_bin, share), counts[NULL])
 
 
-class _PredictionWatch(_Watch):
+class _PredictionHistogram(_ColumnHistogram):
+    """The histogram of the model's predictions, which also tracks their mean."""
+
     def __init__(self, reference: Reference, groups: int) -> None:
         super().__init__("prediction", reference.prediction, groups)
-        self._learned, self._sums = reference.learned, np.zeros(groups)
+        self._learned = reference.learned
+        self._sums = np.zeros(groups)
         self._may_rise = reference.may_rise
 
     def add(self, groups: np.ndarray, values: np.ndarray, spare: None = None) -> None:  # type: ignore[override]
@@ -200,32 +239,40 @@ class _PredictionWatch(_Watch):
         self._sums += np.bincount(groups, np.nan_to_num(values), len(self._sums))
 
     def _has_moved(self, group: int) -> bool:
+        """Whether the mean prediction has moved, if the reference is of rows that were learned.
+
+        A model is surer of learned rows than of new ones, so only their means are comparable.
+        """
         if self._learned is None:
             return True
-        (mean, spread), count = self._learned, self._counts[group].sum()
+        mean, spread = self._learned
+        count = self._counts[group].sum()
         fall = mean - self._sums[group] / count
-        return (fall if self._may_rise else abs(fall)) > spread * max(_LEAST_SHIFT, 4 / count**0.5)
+        shift = fall if self._may_rise else abs(fall)
+        four_standard_errors = 4 / count**0.5
+        return shift > spread * max(_MIN_MEAN_SHIFT, four_standard_errors)
 
 
-class _Watches(NamedTuple):
-    columns: list[_Watch]
-    prediction: _PredictionWatch
-    known_prediction: _PredictionWatch  # Of the rows that have no unseen id
+class _Histograms(NamedTuple):
+    columns: list[_ColumnHistogram]
+    prediction: _PredictionHistogram
+    known_prediction: _PredictionHistogram  # Of the rows that have no unseen id
 
     def report(self, group: int, threshold: float) -> list[dict[str, object]]:
         rows = [each.report(group, threshold) for each in self.columns]
         prediction = self.prediction.report(group, threshold)
-        has_known_rows = self.known_prediction.count(
-            group
-        ) >= _LEAST_KNOWN_SHARE * self.prediction.count(group)
-        is_alone = prediction["status"] == "drift" and all(row["status"] == "ok" for row in rows)
+        known_count = self.known_prediction.count(group)
+        has_known_rows = known_count >= _LEAST_KNOWN_SHARE * self.prediction.count(group)
+        are_columns_ok = all(row["status"] == "ok" for row in rows)
+        only_prediction_drifts = prediction["status"] == "drift" and are_columns_ok
         # New ids score unlike known ones. While their share is ordinary, that is no drift.
-        if is_alone and has_known_rows:
+        if only_prediction_drifts and has_known_rows:
             prediction = self.known_prediction.report(group, threshold)
         return [*rows, prediction]
 
 
-def _watched(model: ListModel, dataset: Dataset, parts: list[np.ndarray]) -> _Watches:
+def _count_rows(model: ListModel, dataset: Dataset, parts: list[np.ndarray]) -> _Histograms:
+    """Counts and scores every row. `parts` has the row numbers of each group."""
     reference = _reference(model)
     groups = np.zeros(dataset.rows, np.intp)
     for number, rows in enumerate(parts):
@@ -233,13 +280,15 @@ def _watched(model: ListModel, dataset: Dataset, parts: list[np.ndarray]) -> _Wa
     metadata = model.stored.metadata
     needed = needed_columns(metadata)
     sources = {
-        k: v
-        for k, v in sources_of(metadata.features).items()
-        if k in needed or dataset.columns.find(k)
+        name: source
+        for name, source in sources_of(metadata.features).items()
+        if name in needed or dataset.columns.find(name)
     }
-    watches = {name: _Watch(name, reference.columns[name], len(parts)) for name in sources}
-    prediction = _PredictionWatch(reference, len(parts))
-    known_prediction = _PredictionWatch(reference, len(parts))
+    histograms = {
+        name: _ColumnHistogram(name, reference.columns[name], len(parts)) for name in sources
+    }
+    prediction = _PredictionHistogram(reference, len(parts))
+    known_prediction = _PredictionHistogram(reference, len(parts))
     meter = Meter("Comparing", dataset.rows)
     start = 0
     if isinstance(model, RowModel):
@@ -248,21 +297,20 @@ def _watched(model: ListModel, dataset: Dataset, parts: list[np.ndarray]) -> _Wa
         assert model.log is not None
         spare = spare_in(model.log)
     for batch in dataset.batches(sources):
-        own = groups[start : start + len(batch[needed[0]])]
-        is_known = np.ones(len(own), bool)
+        batch_groups = groups[start : start + len(batch[needed[0]])]
+        is_known = np.ones(len(batch_groups), bool)
         for name, source in sources.items():
             source = None if reference.columns[name].kind == "presence" else source
             values, rows = values_of(name, source, batch[name])
-            is_unseen = watches[name].add(
-                own[rows], values, spare(name, values) if isinstance(source, Ids) else None
-            )
+            spare_counts = spare(name, values) if isinstance(source, Ids) else None
+            is_unseen = histograms[name].add(batch_groups[rows], values, spare_counts)
             is_known[rows[is_unseen]] = False
         predictions = _predictions(model, batch)
-        prediction.add(own, predictions)
-        known_prediction.add(own[is_known], predictions[is_known])
-        start += len(own)
-        meter.advance(len(own))
-    return _Watches(list(watches.values()), prediction, known_prediction)
+        prediction.add(batch_groups, predictions)
+        known_prediction.add(batch_groups[is_known], predictions[is_known])
+        start += len(batch_groups)
+        meter.advance(len(batch_groups))
+    return _Histograms(list(histograms.values()), prediction, known_prediction)
 
 
 def _predictions(model: ListModel, columns: dict[str, pa.Array]) -> np.ndarray:
@@ -273,7 +321,9 @@ def _predictions(model: ListModel, columns: dict[str, pa.Array]) -> np.ndarray:
 
 
 def _reference(model: ListModel) -> Reference:
-    if (reference := Reference.load(model.stored)) is None:
+    """Loads the model's reference, or approximates one for a version that was saved without."""
+    reference = Reference.load(model.stored)
+    if reference is None:
         assert isinstance(model, RowModel)
         text = (
             f"{model.stored} was saved without its training distributions. Categories are compared "

@@ -1,4 +1,8 @@
-"""TO MAXIMIZE and TO MINIMIZE."""
+"""The task of TO MAXIMIZE and TO MINIMIZE, which solve a linear problem over the query's rows.
+
+The *unknown* is the variable to solve for. It has one value for each row, and its *keys* are the
+columns that identify a row. A *rule* is a constraint.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -29,20 +33,25 @@ def optimize(
     rules: Sequence[str],
     options: Mapping[str, object],
 ) -> None:
-    """Writes output.parquet, with each row's keys and then its value."""
+    """Solves the problem, and writes output.parquet with each row's keys and its value.
+
+    `data` and the output are in the folder of `program`, the generated program that calls this.
+    """
     check_names(options, OPTIMIZATION_GROUPS, "The problem")
     folder = Job(program).folder
     settings = OptimizationSettings.read(options)
     goal = parse_objective(objective, settings.unknown)
-    limits = [parse_rule(rule, settings.unknown) for rule in rules]
+    constraints = [parse_rule(rule, settings.unknown) for rule in rules]
     dataset = Dataset(folder / data)
     if not dataset.rows:
         raise Error("The query has no rows, so there is no unknown to solve for.")
-    names = [*settings.keys, *(each.name for one in (goal, *limits) for each in one.columns)]
+    names = list(settings.keys)
+    for formula in (goal, *constraints):
+        names += [column.name for column in formula.columns]
     table = dataset.table(map(dataset.columns.bind, names))
     rows = Rows(table, settings.keys)
     _refuse_repeated_keys(table, rows)
-    problem = build_problem(rows, settings.domain, maximize, goal, limits)
+    problem = build_problem(rows, settings.domain, maximize, goal, constraints)
     emit(Started("Solving"))
     solution = solve(problem, settings.seconds)
     values = pa.array(solution.values)
@@ -60,8 +69,11 @@ def optimize(
 
 
 def _refuse_repeated_keys(table: pa.Table, rows: Rows) -> None:
-    """A join that repeats rows would give one thing several unknowns, and count it twice."""
-    groups = pa.table({str(place): _comparable(table[key]) for place, key in enumerate(rows.keys)})
+    """Raises an Error if two rows have the same keys.
+
+    A join that repeats rows would give one thing several unknowns, and count it twice.
+    """
+    groups = pa.table({str(index): _comparable(table[key]) for index, key in enumerate(rows.keys)})
     numbered = groups.append_column("row", pa.array(range(len(table))))
     counts = numbered.group_by(groups.column_names).aggregate([("row", "min"), ("row", "count")])
     repeated = counts.filter(pc.field("row_count") > 1).sort_by("row_min")
@@ -74,7 +86,7 @@ def _refuse_repeated_keys(table: pa.Table, rows: Rows) -> None:
 
 
 def _comparable(column: pa.ChunkedArray) -> pa.Array:
-    """Arrow cannot group by lists or structs, so they are compared as text."""
+    """The column in a type that Arrow can group by. Lists and structs become text."""
     if pa.types.is_nested(column.type):
         return pa.array(map(repr, column.to_pylist()), pa.string())
     return plain(column)

@@ -1,4 +1,4 @@
-"""TO RUN."""
+"""The task of TO RUN, which runs a built-in program or a user's own on the query's rows."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,11 +24,15 @@ def run(
     outputs: Sequence[str],
     table: str | None = None,
 ) -> None:
-    """`table` is the file of the table that a built-in program's argument names."""
+    """Runs `command` on the Parquet file `data`, and checks that it wrote the files `outputs`.
+
+    All files are in the folder of `program`, the generated program that calls this. `table` is the
+    file of the table that an argument of a built-in program names.
+    """
     folder = Job(program).folder
     name = Path(command[0]).name
     paths = [folder / each for each in outputs]
-    for path in paths:  # An earlier run's must not pass for this one's.
+    for path in paths:  # An earlier run's output must not be taken for this run's.
         path.unlink(missing_ok=True)
     emit(Started(f"Running {name}"))
     if is_built_in(command[0]):
@@ -44,14 +48,17 @@ def run(
         for index, path in enumerate(paths):
             if fault := _fault(path):
                 raise Error(
-                    f"{name} ended well, but SQLREC_OUTPUTS[{index}] {fault}, so nothing was written. "
+                    f"{name} succeeded, but SQLREC_OUTPUTS[{index}] {fault}, so nothing was written. "
                     f"INTO needs {count_of(len(paths), 'Parquet file')}."
                 )
     emit(Finished({"outputs": list(outputs)}))
 
 
 def _fault(path: Path) -> str | None:
-    """Reads all of an output, so that no table is written before a later one proves damaged."""
+    """What is wrong with an output file, as part of a message, or None if nothing is.
+
+    The whole file is read, so that no table is written before a later output proves damaged.
+    """
     if not path.is_file():
         return "is not a file" if path.exists() else "is missing"
     try:

@@ -1,4 +1,9 @@
-"""What the tasks that make lists share: their clauses, and whose events they go by."""
+"""What the tasks that make or measure recommendation lists share.
+
+The *clauses* of a statement are FROM (the items to choose from), GIVEN (users' events), EXCEPT
+(pairs to leave out), THEN (a model that ranks again) and the recommend.* rules. A model's *log* is
+the items and the users' events that it stores.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -28,12 +33,16 @@ from sqlrec_runtime.tasks.job import Job
 
 
 def open_list_model(store: str, model: str, label: str | None = None) -> ListModel:
+    """Loads a stored version for making lists. `label` is the one to rank by, if it has several."""
     emit(Started("Loading the model"))
     return open_store(store).load(ModelRef.parse(model), lambda each: load_list_model(each, label))
 
 
 def read_clauses(job: Job, verb: str, options: Mapping[str, Any], *files: str | None) -> Clauses:
-    """`files` are those of FROM, GIVEN and EXCEPT."""
+    """Reads a statement's clauses.
+
+    `files` are those of FROM, GIVEN and EXCEPT, or None for each absent.
+    """
     items, given, seen = (None if f is None else Dataset(job.folder / f).table() for f in files)
     settings = statement_settings(verb, RecommendOptions, options)
     rules = Rules.read(verb, options)
@@ -41,20 +50,22 @@ def read_clauses(job: Job, verb: str, options: Mapping[str, Any], *files: str | 
 
 
 def open_ranker(ranker: Sequence[str] | None, label: str | None) -> RowModel | None:
-    """`ranker` is the model after THEN, with its store."""
+    """Loads and checks the model after THEN, which `ranker` gives as (name, store)."""
     if ranker is None:
         return None
-    found = open_list_model(ranker[1], ranker[0], label)
-    check_ranker(found.stored.metadata, label)
-    return cast(RowModel, found)
+    name, store = ranker
+    model = open_list_model(store, name, label)
+    check_ranker(model.stored.metadata, label)
+    return cast(RowModel, model)
 
 
 def wanted_rows(
     models: Sequence[ListModel], rows: pa.Table, label_column: str | None = None
 ) -> np.ndarray:
-    """The rows that name a user and an item, and that each of these models takes for a liked goal event.
+    """The numbers of the rows that a good list should contain.
 
-    So all are judged on the same rows, also if only one of them was trained with a LABEL.
+    These name a user and an item, and are a liked goal event for every one of the models. So all
+    models are judged on the same rows, even if only one was trained with a LABEL.
     """
     if label_column is None:
         _require_the_deciding_label(models, rows)
@@ -82,7 +93,10 @@ def wanted_rows(
 
 
 def _require_the_deciding_label(models: Sequence[ListModel], rows: pa.Table) -> None:
-    """If disliked rows counted as wanted, the model that never heard of the label would win."""
+    """Requires the label's column in the rows if only some of the models were trained with one.
+
+    If disliked rows counted as wanted, the model that was trained without the label would win.
+    """
     labels = [model.stored.metadata.label.column for model in models]
     if all(labels) or not any(labels):
         return
@@ -97,11 +111,16 @@ def _require_the_deciding_label(models: Sequence[ListModel], rows: pa.Table) -> 
 def for_measuring(
     model: ListModel, models: Sequence[ListModel], clauses: Clauses, rows: pa.Table
 ) -> Clauses:
-    """A model that keeps no events goes by those of another among `models`, or else by the `rows`."""
+    """Completes the clauses for measuring a model that stores no events.
+
+    Such a model borrows the events of another among `models`. If none has any, a model of rows
+    ranks only the items that occur in `rows`.
+    """
     if model.log is not None and model.log.keeps_events:
         return clauses
     logs = (each.log for each in models if each.log is not None and each.log.keeps_events)
-    if (log := next(logs, None)) is not None:
+    log = next(logs, None)
+    if log is not None:
         lacks_items = clauses.items is None and model.log is None
         items = log.items.table if lacks_items else clauses.items
         return replace(clauses, items=items, borrowed=EventTable.of_log(log))

@@ -1,4 +1,9 @@
-"""The columns that recommend.explore, reasons and signals add to the rows of TO RECOMMEND."""
+"""The optional columns that TO RECOMMEND adds to each listed item.
+
+- recommend.explore adds the propensity: the chance that the item was listed there.
+- recommend.reasons adds why the item was listed.
+- recommend.signals adds the statistics of events that a ranker can learn from.
+"""
 
 import pyarrow as pa
 
@@ -15,6 +20,8 @@ from sqlrec_runtime.spec.options.verbs import DetailOptions
 
 
 class ListDetails:
+    """Computes the optional columns. `schema` is empty if no option asks for any."""
+
     def __init__(
         self, model: ListModel, pipeline: Pipeline, options: DetailOptions, similar: bool
     ) -> None:
@@ -33,7 +40,7 @@ class ListDetails:
                 "Signals are about a user and an item. Leave SIMILAR or recommend.signals out."
             )
         if options.signals:
-            # It imports Numba, which other lists do without.
+            # This module imports Numba, which other lists do without.
             from sqlrec_runtime.recommending.signals.for_rankers import (
                 RankerSignals,
                 signal_columns,
@@ -45,6 +52,7 @@ class ListDetails:
         self.schema = pa.schema(fields)
 
     def of(self, queries: Queries, listed: Candidates) -> pa.Table:
+        """The columns for a batch of users' lists, with a row for each listed item."""
         columns = []
         if isinstance(listed, ExploredLists):
             columns.append(pa.array(listed.propensities))

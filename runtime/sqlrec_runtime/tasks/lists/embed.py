@@ -1,6 +1,6 @@
-"""TO EMBED."""
+"""The task of TO EMBED, which gives the vectors that a stored model has for users or items."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,11 @@ def embed(
     options: Mapping[str, Any],
     output: str,
 ) -> None:
-    """Write the vector of each row's user or item to the Parquet file `output`, row for row."""
+    """Writes the vector of each row's user or item to the Parquet file `output`, row for row.
+
+    A user or item without a vector gets NULL. The files are in the folder of `program`, the
+    generated program that calls this.
+    """
     job = Job(program)
     settings = statement_settings("EMBED", EmbedOptions, options)
     loaded = open_list_model(store, model)
@@ -39,10 +43,9 @@ def embed(
     side = embedded_side(loaded.stored.metadata, dataset.columns, settings.side)
     schema = pa.schema({column: pa.list_(pa.float32())})
     meter = Meter("Embedding", dataset.rows)
-    missing = 0
+    missing_count = 0
     with pq.ParquetWriter(job.folder / output, schema) as writer:
-        pieces = (piece.table() for piece in dataset.pieces() if piece.rows)
-        for batch in (each for piece in pieces for each in piece.to_batches(_ROWS_AT_A_TIME)):
+        for batch in _batches(dataset):
             vectors = loaded.vectors(pa.table(batch), side).astype(np.float32)
             is_missing = np.isnan(vectors[:, 0])
             starts = np.concatenate([[0], np.cumsum(~is_missing)]) * vectors.shape[1]
@@ -50,12 +53,18 @@ def embed(
                 starts, vectors[~is_missing].ravel(), mask=pa.array(is_missing)
             )
             writer.write_table(pa.table([lists], schema=schema))
-            missing += int(is_missing.sum())
+            missing_count += int(is_missing.sum())
             meter.advance(len(batch))
-    if missing:
+    if missing_count:
         text = (
-            f"The model knows no events of the {side} in {count_of(missing, 'row')}, so {column} "
+            f"The model knows no events of the {side} in {count_of(missing_count, 'row')}, so {column} "
             "is NULL there."
         )
         emit(Notice(text, warning=True))
     emit(Finished({"rows": dataset.rows, "output": str(job.folder / output)}))
+
+
+def _batches(dataset: Dataset) -> Iterator[pa.RecordBatch]:
+    for piece in dataset.pieces():
+        if piece.rows:
+            yield from piece.table().to_batches(_ROWS_AT_A_TIME)

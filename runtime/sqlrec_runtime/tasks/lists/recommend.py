@@ -1,5 +1,11 @@
-"""TO RECOMMEND."""
+"""The task of TO RECOMMEND, which lists the best items for each row of the query.
 
+The result has a row for each listed item. It is written as three tables that line up row for row:
+the user's columns, the item's columns, and the scores. With predict.num_workers, several processes
+each take a *share* of the users.
+"""
+
+import math
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -39,7 +45,7 @@ from sqlrec_runtime.tasks.scoring.scoring_pool import ScoringPool, pinned
 
 OUTPUTS = ("users_out.parquet", "items_out.parquet", "scores.parquet")
 _SCORES = pa.schema({"score": pa.float64(), "rank": pa.int64()})
-_GROUP_ROWS = 100_000
+_GROUP_ROWS = 100_000  # About how many result rows are written at a time
 _SHARES_FOR_A_WORKER = 8
 
 
@@ -58,28 +64,33 @@ def recommend(
     similar: bool = False,
     ranker: Sequence[str] | None = None,
 ) -> None:
-    """Write each user's best k items to three Parquet files, which go together row for row.
+    """Writes each user's best `k` items to the three Parquet files of OUTPUTS.
 
-    Without `items`, they are the model's own. If `similar`, the rows of `users` are items.
-    `ranker` is the model after THEN, with its store. With several workers, each file is a folder.
+    `users` is the file of the query's rows, which are items if `similar`. `items`, `given` and
+    `seen` are the files of FROM, GIVEN and EXCEPT. Without `items`, the model's own are listed.
+    `ranker` is the model after THEN, as (name, store). With several workers, each output is a
+    folder of files. All files are in the folder of `program`, the generated program that calls
+    this.
     """
     job = Job(program)
     workers = statement_settings("RECOMMEND", WorkerOptions, options).num_workers or 1
-    asking = Dataset(job.folder / users)
+    user_rows = Dataset(job.folder / users)
     outputs = [job.folder / each for each in OUTPUTS]
     if workers > 1:
         model = pinned(store, model)
-        ranker = ranker and [pinned(ranker[1], ranker[0]), ranker[1]]
+        if ranker:
+            ranker_name, ranker_store = ranker
+            ranker = [pinned(ranker_store, ranker_name), ranker_store]
     names = {"items": items, "given": given, "seen": seen}
     queries = {clause: Dataset(job.folder / name) for clause, name in names.items() if name}
     load = partial(
-        ListMaker, store, model, ranker, k, similar, dict(options), queries, asking.schema
+        ListMaker, store, model, ranker, k, similar, dict(options), queries, user_rows.schema
     )
-    for path in outputs:  # An earlier run may have left the other kind.
+    for path in outputs:  # An earlier run may have left either a folder or a file.
         shutil.rmtree(path, ignore_errors=True)
         path.unlink(missing_ok=True)
     with ScoringPool(load, workers) as pool:
-        rows = _distinct(asking)  # While the processes start
+        rows = _distinct(user_rows)  # While the processes start
         if workers == 1:
             pool.call(ListMaker.write, (rows, outputs), Meter("Recommending", len(rows)).advance)
         else:
@@ -96,8 +107,12 @@ def recommend(
 def _shares(
     users: pa.Table, count: int, block: int, folders: list[Path]
 ) -> Iterator[tuple[pa.Table, list[Path]]]:
-    """Of whole blocks, so that each product of matrices is rounded as it is in one process."""
-    size = block * max(1, -(-len(users) // (block * count)))
+    """Divides the users into at most `count` shares, and yields each with its output files.
+
+    A share is a whole number of batches of `block` users, so that each product of matrices is
+    rounded as it would be in one process.
+    """
+    size = block * max(1, math.ceil(len(users) / (block * count)))
     for folder in folders:
         folder.mkdir()
     for number, start in enumerate(range(0, max(len(users), 1), size)):
@@ -106,9 +121,10 @@ def _shares(
 
 
 class ListMaker:
-    """Makes the rows of TO RECOMMEND, in a worker or on one of Spark's executors.
+    """Makes the rows of TO RECOMMEND, in a scoring process or on one of Spark's executors.
 
-    `queries` has any of "items", "given" and "seen", and `users` the columns of those who will ask.
+    `queries` has the rows of the clauses that are present, under "items", "given" and "seen".
+    `users` is the schema of the rows that will ask for lists.
     """
 
     rows_at_a_time = 250_000
@@ -129,27 +145,37 @@ class ListMaker:
         asked = Asked("items" in queries, "given" in queries, "seen" in queries, settings.repeat)
         check_recommending(loaded.stored.metadata, asked, similar)
         items = _distinct(queries["items"]) if asked.items else None
-        given, seen = (queries[n].table() if n in queries else None for n in ("given", "seen"))
+        given, seen = (
+            queries[clause].table() if clause in queries else None for clause in ("given", "seen")
+        )
         rules = Rules.read("RECOMMEND", options)
-        then = open_ranker(ranker, settings.label)
+        loaded_ranker = open_ranker(ranker, settings.label)
         clauses = Clauses(
-            items, given, seen, settings.repeat, rules, then, adds_given=settings.adds_given
+            items,
+            given,
+            seen,
+            settings.repeat,
+            rules,
+            loaded_ranker,
+            adds_given=settings.adds_given,
         )
         self._k = k
         self._similar = similar
         self._reorders = clauses.asked.reorders
         if items is not None and isinstance(loaded, RowModel) and loaded.columns is None:
-            _warn_of_twins(items, loaded.scorer.encoder.columns)
+            _warn_of_indistinguishable_items(items, loaded.scorer.encoder.columns)
         self._lists = StatementLists(loaded, clauses, users, similar)
         self._items = self._lists.listed
         self._unlisted = 0
-        added = statement_settings("RECOMMEND", DetailOptions, options)
+        detail_options = statement_settings("RECOMMEND", DetailOptions, options)
         self._pipeline = self._lists.pipeline
-        chance = statement_settings("RECOMMEND", ExploreOptions, options)
-        if chance.explore is not None:
-            exploration = exploration_for(loaded, self._lists.items, chance, users, similar)
+        explore_options = statement_settings("RECOMMEND", ExploreOptions, options)
+        if explore_options.explore is not None:
+            exploration = exploration_for(
+                loaded, self._lists.items, explore_options, users, similar
+            )
             self._pipeline = replace(self._pipeline, exploration=exploration)
-        self._details = ListDetails(loaded, self._pipeline, added, similar)
+        self._details = ListDetails(loaded, self._pipeline, detail_options, similar)
         scores = pa.schema([*_SCORES, *self._details.schema])
         self.schemas = users, self._items.schema, scores
         self.added = pa.schema([*self._items.schema, *scores])
@@ -160,7 +186,10 @@ class ListMaker:
     def tables(
         self, users: pa.Table, advance: Callable[[int], object] = int
     ) -> Iterator[tuple[pa.Table, pa.Table, pa.Table]]:
-        """The users' columns, the items' and the scores, row for row. `advance` is told of users."""
+        """Yields the users' columns, the items' columns and the scores, as tables that line up.
+
+        `advance` is called with the number of users after each batch.
+        """
         waiting: list[Candidates] = []
         details: list[pa.Table] = []
         first_user = 0
@@ -189,7 +218,7 @@ class ListMaker:
     def write(
         self, share: tuple[pa.Table, list[Path]], advance: Callable[[int], object] = int
     ) -> None:
-        """`share` is some users, and the three files for their lists."""
+        """Writes the lists of one share, which is some users and the three files for them."""
         users, paths = share
         with ExitStack() as files:
             pairs = zip(paths, self.schemas, strict=True)
@@ -199,18 +228,24 @@ class ListMaker:
                     writer.write_table(table)
 
     def extended(self, rows: pa.Table) -> Iterator[tuple[pa.Table, pa.Table]]:
+        """For Spark: yields the users' rows, repeated for each listed item, and the added columns."""
         for users, items, scores in self.tables(rows):
             yield users, pa.table([*items.columns, *scores.columns], schema=self.added)
 
     def findings(self) -> Findings:
+        """Returns and resets the counts that the final warnings are made from."""
         findings = self._lists.findings()
         findings.counts["unlisted"] = self._unlisted
         self._unlisted = 0
         return findings
 
-    def report(self, found: Findings) -> None:
-        self._lists.report(found)
-        if self._similar and (unlisted := found.counts["unlisted"]) and len(self._items) > 1:
+    def report(self, findings: Findings) -> None:
+        """Emits the warnings for the findings of all processes together."""
+        self._lists.report(findings)
+        if not self._similar:
+            return
+        unlisted = findings.counts["unlisted"]
+        if unlisted and len(self._items) > 1:
             cause = "the model knows neither its item nor one like it"
             if self._reorders:
                 cause += ", or the rules leave none"
@@ -219,8 +254,9 @@ class ListMaker:
 
 
 def _distinct(dataset: Dataset) -> pa.Table:
-    """The first of each set of equal rows."""
+    """The dataset's rows without duplicates, in their original order."""
     columns = ", ".join(map(quote_name, dataset.columns.names))
+    # A name that is longer than every column's cannot clash with any.
     number = "n" * (1 + max(map(len, dataset.columns.names)))
     with quiet_duckdb() as database:
         numbered = f"SELECT *, row_number() OVER () - 1 AS {number} FROM {dataset.source(database)}"
@@ -229,9 +265,11 @@ def _distinct(dataset: Dataset) -> pa.Table:
     return dataset.table().take(rows).combine_chunks()
 
 
-def _warn_of_twins(items: pa.Table, read: list[str]) -> None:
+def _warn_of_indistinguishable_items(items: pa.Table, read: list[str]) -> None:
+    """Warns if some items differ only in columns that the model does not `read`."""
     used = list(filter(None, map(ColumnNames(items.column_names).find, read)))
-    if not used or not (ignored := [name for name in items.column_names if name not in used]):
+    ignored = [name for name in items.column_names if name not in used]
+    if not used or not ignored:
         return
     with quiet_duckdb() as database:
         distinct = len(database.from_arrow(items.select(used)).distinct())

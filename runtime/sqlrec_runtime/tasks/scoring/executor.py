@@ -1,4 +1,9 @@
-"""What runs on Spark's executors, inside mapInArrow. It needs nothing of Spark but Arrow's batches."""
+"""Runs TO PREDICT and TO RECOMMEND on Spark's executors.
+
+The driver passes `describe`, `score` and `report` to mapInArrow, in that order. They need nothing
+of Spark but its Arrow batches. *Findings* are the counts, such as of unknown ids, from which the
+user's warnings are made at the end.
+"""
 
 import json
 import pickle
@@ -17,7 +22,9 @@ from sqlrec_runtime.scoring.findings import Findings
 from sqlrec_runtime.spec import events
 from sqlrec_runtime.tasks.scoring.scoring_pool import Scoring
 
-MESSAGE_MARK = "sqlrec says "  # Before the JSON of an error's message
+# Precedes the JSON of an error's message, so that the driver can find it in Spark's traceback
+MESSAGE_MARK = "sqlrec says "
+# For Arrow types that Spark lacks: the nearest that it has
 _WIDER = {
     pa.uint8(): pa.int16(),
     pa.uint16(): pa.int32(),
@@ -26,7 +33,7 @@ _WIDER = {
     pa.float16(): pa.float32(),
     pa.large_binary(): pa.binary(),
 }
-_AS_THEY_ARE = (
+_SPARK_TYPE_TESTS = (
     pa.types.is_boolean,
     pa.types.is_signed_integer,
     pa.types.is_floating,
@@ -39,81 +46,98 @@ _AS_THEY_ARE = (
 
 
 class AddsColumns(Scoring, Protocol):
+    """A loaded model that adds columns to rows. `added` is their schema."""
+
     added: pa.Schema
     rows_at_a_time: int
 
     def extended(self, rows: pa.Table) -> Iterator[tuple[pa.Table, pa.Table]]:
-        """Some of the rows, perhaps repeated, and the added columns beside them."""
+        """Yields some of the rows, perhaps repeated, with the added columns that line up with them."""
 
 
 class Order(NamedTuple):
-    """What the executors are to score with. It travels as Spark's functions do, and is never stored."""
+    """Tells the executors what to score with. It travels with Spark's functions, and is never stored."""
 
-    version: str
-    statement: str  # An id, so that no later one is given this one's model
-    load: bytes  # Pickled apart, since another version might not even unpickle it
-    columns: tuple[str, ...]  # Spark is given them by number, since a name may hold any character.
+    version: str  # The driver's version of sqlrec
+    statement: str  # A unique id, so that a later statement does not get this one's cached model
+    # A pickled function that loads the model. It stays pickled until the versions are compared,
+    # since another version might fail to unpickle it.
+    load: bytes
+    # The columns' real names. Spark gets numbered ones, since a name may hold any character.
+    columns: tuple[str, ...]
 
 
 def describe(order: Order, _: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """One value: the added columns' schema. A fault in the model shows here, before the query runs."""
-    with _explained():
+    """Yields one value: the serialized schema of the added columns.
+
+    This loads the model, so a fault in it shows before the query runs.
+    """
+    with _marking_errors():
         schema = _for_spark(_loaded(order)[0].added)
     yield pa.record_batch({"answer": [schema.serialize().to_pybytes()]})
 
 
 def score(order: Order, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """The rows with the added columns, and one more column, which is NULL in all of them.
+    """Yields the rows with the added columns, and a last column for the findings.
 
-    A last row has the task's findings in that column, and nothing in the others.
+    That column is NULL except in one extra row at the end, which has this task's findings as JSON
+    and NULL in all other columns.
     """
-    with _explained():
+    with _marking_errors():
         task = _loaded(order)[0]
         types = []
-        task.findings()  # Those of a task that was cancelled
-        for rows in _gathered(batches, task.rows_at_a_time):
+        task.findings()  # Discards any that a cancelled task has left.
+        for rows in _rebatched(batches, task.rows_at_a_time):
             types = [*rows.schema.types, *_for_spark(task.added).types]
-            for own, added in task.extended(rows.rename_columns(order.columns)):
-                columns = [*own.columns, *_converted(added), pa.nulls(len(own), pa.string())]
+            for input_rows, added in task.extended(rows.rename_columns(order.columns)):
+                columns = [
+                    *input_rows.columns,
+                    *_converted(added),
+                    pa.nulls(len(input_rows), pa.string()),
+                ]
                 yield from _numbered(columns).to_batches()
         if types:
             last = [*(pa.nulls(1, kind) for kind in types), pa.array([task.findings().to_json()])]
             yield from _numbered(last).to_batches()
 
 
-def report(order: Order, found: str, _: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """The notices for all tasks' findings. Only the model can word them."""
-    with _explained():
-        task, heard = _loaded(order)
-        heard = list(heard)
-        with listening(heard.append):
-            task.report(Findings.from_json(found))
-    notices = [events.to_json(each).encode() for each in heard if isinstance(each, events.Notice)]
+def report(
+    order: Order, findings_json: str, _: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    """Yields the notices for the merged findings of all tasks. Wording them needs the model."""
+    with _marking_errors():
+        task, updates = _loaded(order)
+        updates = list(updates)
+        with listening(updates.append):
+            task.report(Findings.from_json(findings_json))
+    notices = [events.to_json(each).encode() for each in updates if isinstance(each, events.Notice)]
     yield pa.record_batch({"answer": pa.array(notices, pa.binary())})
 
 
 @lru_cache(1)  # Spark keeps a Python worker from one task to the next.
 def _loaded(order: Order) -> tuple[AddsColumns, list[events.Update]]:
+    """Loads the model, and returns it with the updates that loading emitted."""
     if order.version != __version__:
         raise Error(
             f"Spark's executors have sqlrec {__version__}, and this is {order.version}. "
             "Install the same version on both."
         )
     load: Callable[[], AddsColumns] = pickle.loads(order.load)
-    heard: list[events.Update] = []
-    with listening(heard.append):
-        return load(), heard
+    updates: list[events.Update] = []
+    with listening(updates.append):
+        return load(), updates
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _marking_errors() -> Iterator[None]:
     try:
         yield
     except Error as error:
         raise RuntimeError(MESSAGE_MARK + json.dumps(str(error))) from None
 
 
-def _gathered(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Table]:
+def _rebatched(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Table]:
+    """Joins batches into tables of at least `size` rows. The last table may be smaller."""
     held: list[pa.RecordBatch] = []
     for batch in batches:
         held.append(batch)
@@ -134,7 +158,7 @@ def _converted(added: pa.Table) -> list[pa.Array]:
 
 
 def _for_spark(schema: pa.Schema) -> pa.Schema:
-    """A model that was trained elsewhere may have ids of a type that Spark lacks."""
+    """The schema in types that Spark has. A model that was trained elsewhere may use others."""
 
     def nearest(kind: pa.DataType) -> pa.DataType:
         if is_list(kind):
@@ -145,6 +169,8 @@ def _for_spark(schema: pa.Schema) -> pa.Schema:
             return pa.timestamp("us", kind.tz and "UTC")
         if pa.types.is_fixed_size_binary(kind):
             return pa.binary()
-        return _WIDER.get(kind, kind if any(test(kind) for test in _AS_THEY_ARE) else pa.string())
+        if kind in _WIDER:
+            return _WIDER[kind]
+        return kind if any(test(kind) for test in _SPARK_TYPE_TESTS) else pa.string()
 
     return pa.schema((field.name, nearest(field.type)) for field in schema)

@@ -1,9 +1,15 @@
-"""predict.num_workers: processes that each load the model, and take the next piece of the rows.
+"""The pool of processes behind predict.num_workers. Each loads the model and scores some rows.
+
+A child process runs this module:
 
     python -m sqlrec_runtime.tasks.scoring.scoring_pool SOCKET_FD
 
-They are not multiprocessing's, which would run the generated program again in each, or else fork a
-process that has threads. When stdin closes, their parent is gone, and they exit at once.
+It receives a function that loads the model, and then calls to the loaded object's methods. Each
+reply also carries its *findings*: counts, such as of unknown ids, from which warnings are made.
+
+multiprocessing is not used, since it would either run the generated program again in each child, or
+fork a process that has threads. A child exits as soon as its stdin closes, which means that its
+parent is gone.
 """
 
 import os
@@ -30,10 +36,10 @@ class Scoring(Protocol):
     """A statement's model, loaded in one of the processes that share its rows."""
 
     def findings(self) -> Findings:
-        """What it has met since it was last asked."""
+        """Returns and resets the findings since the last call."""
 
-    def report(self, found: Findings) -> None:
-        """Tells the user of what all have met."""
+    def report(self, findings: Findings) -> None:
+        """Emits the notices for the findings of all processes together."""
 
 
 Task = TypeVar("Task", bound=Scoring)
@@ -43,18 +49,24 @@ _Reply = tuple[Output, Findings, list[Notice]]
 
 
 class ScoringPool(Generic[Task]):
-    """A pool of one is this process. For more, `load` and the methods must be picklable."""
+    """Calls the methods of the object that `load` returns, in `size` processes.
+
+    A pool of size 1 uses this process alone. In a larger one, `load` and the methods must be
+    picklable.
+    """
 
     def __init__(self, load: Callable[[], Task], size: int) -> None:
-        self._load, self._size, self._found = load, size, Findings()
+        self._load = load
+        self._size = size
+        self._findings = Findings()
         emit(Started("Loading the model"))
-        self._own = load() if size == 1 else None
+        self._local_task = load() if size == 1 else None
         self._children: list[_Child] = []
         self._idle: queue.SimpleQueue[_Child] = queue.SimpleQueue()
-        self._told: set[Notice] = set()
+        self._emitted_notices: set[Notice] = set()
 
     def __enter__(self) -> Self:
-        if self._own is None:
+        if self._local_task is None:
             for _ in range(min(self._size, CORES)):  # Any more start when there is work for them.
                 self._idle.put(self._new_child())
         return self
@@ -64,24 +76,29 @@ class ScoringPool(Generic[Task]):
             child.stop()
 
     def call(self, method: Callable[..., Output], *arguments: object) -> Output:
-        if self._own is not None:
-            return method(self._own, *arguments)
-        return self._heard(self._ask(method, arguments))
+        """Calls a method in any one process, and returns its result."""
+        if self._local_task is not None:
+            return method(self._local_task, *arguments)
+        return self._unpack_reply(self._ask(method, arguments))
 
     def map(
         self, method: Callable[[Task, Item], Output], items: Iterable[Item]
     ) -> Iterator[tuple[Item, Output]]:
-        """Each item with its output, in order."""
-        if self._own is not None:
+        """Calls a method on each item in parallel, and yields each item with its result, in order."""
+        if self._local_task is not None:
             return ((item, self.call(method, item)) for item in items)
         replies = in_order(lambda item: (item, self._ask(method, (item,))), items, self._size)
-        return ((item, self._heard(reply)) for item, reply in replies)
+        return ((item, self._unpack_reply(reply)) for item, reply in replies)
 
     def report(self) -> None:
-        self.call(_report, self._found if self._own is None else self._own.findings())
+        """Has one process word the findings of all, and emits its notices."""
+        self.call(
+            _report, self._findings if self._local_task is None else self._local_task.findings()
+        )
 
     def _new_child(self) -> "_Child":
-        self._children.append(child := _Child(self._load, max(1, CORES // self._size)))
+        child = _Child(self._load, threads=max(1, CORES // self._size))
+        self._children.append(child)
         return child
 
     def _ask(self, method: Callable[..., Output], arguments: tuple[object, ...]) -> _Reply[Output]:
@@ -94,28 +111,32 @@ class ScoringPool(Generic[Task]):
         finally:
             self._idle.put(child)
 
-    def _heard(self, reply: _Reply[Output]) -> Output:
-        output, found, notices = reply
-        self._found.add(found)
-        for notice in (each for each in notices if each not in self._told):
-            self._told.add(notice)
-            emit(notice)
+    def _unpack_reply(self, reply: _Reply[Output]) -> Output:
+        """Collects a reply's findings, emits its new notices, and returns its result."""
+        output, findings, notices = reply
+        self._findings.add(findings)
+        for notice in notices:
+            if notice not in self._emitted_notices:
+                self._emitted_notices.add(notice)
+                emit(notice)
         return output
 
 
-def _report(task: Scoring, found: Findings) -> None:
-    task.report(found)
+def _report(task: Scoring, findings: Findings) -> None:
+    task.report(findings)
 
 
 class _Child:
+    """One child process, and the socket to it."""
+
     def __init__(self, load: Callable[[], Scoring], threads: int) -> None:
-        self._pipe, theirs = Pipe()
-        self._unsent = [load]
-        with theirs:
+        self._pipe, child_end = Pipe()
+        self._unsent = [load]  # It goes out with the first request, so starting never blocks.
+        with child_end:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+                [sys.executable, "-P", "-m", __name__, str(child_end.fileno())],
                 stdin=subprocess.PIPE,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[child_end.fileno()],
                 env={"OMP_NUM_THREADS": str(threads), **os.environ},
                 start_new_session=True,
             )
@@ -141,15 +162,19 @@ class _Child:
 
 
 def _serve(pipe: Connection) -> None:
+    """The child's main loop: answers each request with a reply or an exception."""
     load = pipe.recv()
     task = None
     while True:
-        (method, arguments), events = pipe.recv(), list[Update]()
+        method, arguments = pipe.recv()
+        updates: list[Update] = []
         try:
-            with listening(events.append):
+            with listening(updates.append):
                 task = task or load()
                 output = method(task, *arguments)
-            reply: object = output, task.findings(), [e for e in events if isinstance(e, Notice)]
+            findings = task.findings()
+            notices = [update for update in updates if isinstance(update, Notice)]
+            reply: object = output, findings, notices
         except Error as error:
             reply = Error(str(error))
         except (OSError, MemoryError) as error:
@@ -172,5 +197,5 @@ if __name__ == "__main__":
 
 
 def pinned(store: str, model: str) -> str:
-    """The model's name with its present version, so that all processes load the same."""
+    """The model's name with its current version number, so that all processes load the same one."""
     return str(open_store(store).open(ModelRef.parse(model)))

@@ -1,1 +1,1 @@
-"""TO TRAIN."""
+"""The task of TO TRAIN. Start at train.py, and see fitting.py for the steps of a training."""

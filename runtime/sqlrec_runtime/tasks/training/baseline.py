@@ -1,4 +1,4 @@
-"""What a simple model gets on the same validation rows, so that a metric can be judged."""
+"""Fits a linear model beside a trained model of rows, so that the user can judge its metrics."""
 
 from typing import Any
 
@@ -14,22 +14,24 @@ from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.metadata import Baselines
 from sqlrec_runtime.spec.models.validation_policy import validation_policy
 
-_OUTLYING = 5.0  # Standard deviations
+_OUTLYING = 5.0  # Scaled numbers are clipped at this many standard deviations.
 
 
 def compare_with_linear(training: Training, fitted: Fitted, metrics: dict[str, Any]) -> Baselines:
+    """Measures a linear model on the same validation rows, and emits the comparison.
+
+    Returns its metrics under its title, or nothing if no linear model can be fitted or measured.
+    """
     prepared = fitted.prepared
     names = validation_policy(training.settings).metric_names(training.label)
     examples = prepared.training
     held_out = prepared.validation
     encoder = prepared.encoder
-    # Eviction has renumbered the ids since the training rows were encoded.
-    if (
-        not names
-        or held_out is None
-        or fitted.evicted
-        or not suits(encoder, Objective(training.label))
-    ):
+    if not names or held_out is None:
+        return {}
+    if fitted.evicted:  # Eviction has renumbered the ids since the training rows were encoded.
+        return {}
+    if not suits(encoder, Objective(training.label)):
         return {}
     objective = Objective.plain(training.label, examples.targets.take(examples.rows))
     if encoder.numbers and not encoder.scalers:
@@ -38,24 +40,28 @@ def compare_with_linear(training: Training, fitted: Fitted, metrics: dict[str, A
         linear = fit_linear(encoder, objective, examples)
     else:
         linear = shared_linear(prepared, objective, examples)
-    of_linear = measure_examples(linear, held_out, names, quiet=True)
+    linear_metrics = measure_examples(linear, held_out, names, quiet=True)
     name = names[0]
-    if metrics[name] is not None and (theirs := of_linear[name]) is not None:
-        emit(Notice(f"Validation {name} is {metrics[name]:.4g}; a linear model gets {theirs:.4g}."))
-    return {"linear model": {name: of_linear[name] for name in names}}
+    value = metrics[name]
+    linear_value = linear_metrics[name]
+    if value is not None and linear_value is not None:
+        emit(Notice(f"Validation {name} is {value:.4g}; a linear model gets {linear_value:.4g}."))
+    return {"linear model": {name: linear_metrics[name] for name in names}}
 
 
 def _with_scaled_numbers(*parts: Examples) -> list[Examples]:
-    """Trees take their numbers as they come, NULLs included."""
-    batches = [each.data.take(each.rows) for each in parts]
-    known = np.ma.masked_invalid(batches[0].numbers[:100_000].astype(np.float64))
-    center = known.mean(axis=0).filled(0)
-    spread = known.std(axis=0).filled(1) + 1e-30
+    """Copies of the examples with their numbers standardized by those of the first, and NULL as 0.
+
+    Trees take their numbers unscaled and with NULLs, which a linear model cannot.
+    """
+    batches = [part.data.take(part.rows) for part in parts]
+    sample = np.ma.masked_invalid(batches[0].numbers[:100_000].astype(np.float64))
+    center = sample.mean(axis=0).filled(0)
+    spread = sample.std(axis=0).filled(1) + 1e-30
     for batch in batches:
-        batch.numbers[:] = np.nan_to_num((batch.numbers - center) / spread).clip(
-            -_OUTLYING, _OUTLYING
-        )
+        scaled = np.nan_to_num((batch.numbers - center) / spread)
+        batch.numbers[:] = scaled.clip(-_OUTLYING, _OUTLYING)
     return [
-        Examples(Encoded.of(batch), each.targets.take(each.rows), np.arange(len(each.rows)))
-        for batch, each in zip(batches, parts, strict=True)
+        Examples(Encoded.of(batch), part.targets.take(part.rows), np.arange(len(part.rows)))
+        for batch, part in zip(batches, parts, strict=True)
     ]

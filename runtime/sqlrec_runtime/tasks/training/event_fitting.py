@@ -1,4 +1,10 @@
-"""The steps of training for a model that learns from events."""
+"""The steps of training (see fitting.py) for a model that learns from events, such as ALS.
+
+An *event* is one interaction of a user with an item, and a *log* is all users' events with the
+tables of users and items. To *refit* is to fit again with the held-out events included. To
+*refresh* is to update a stored version (the *base*, after USING) with new events, keeping what it
+chose and without validation.
+"""
 
 import math
 import time
@@ -22,7 +28,7 @@ from sqlrec_runtime.recommending.indexing import INDEX_RECALL, Indexing
 from sqlrec_runtime.recommending.splits import HeldOut
 from sqlrec_runtime.reporting import emit, tell_budget
 from sqlrec_runtime.search.trials import Trials
-from sqlrec_runtime.spec.columns import Categorical, Feature, Number, columns_of
+from sqlrec_runtime.spec.columns import Feature, Number, columns_of
 from sqlrec_runtime.spec.events import Features, Notice, Started
 from sqlrec_runtime.spec.lists.event_options import IndexOptions, KindOptions
 from sqlrec_runtime.spec.metadata import FeatureSummary
@@ -41,14 +47,14 @@ from sqlrec_runtime.tasks.training.event_validation import (
 from sqlrec_runtime.tasks.training.fitting import Fitting, Metrics
 from sqlrec_runtime.tasks.training.recipe import Recipe
 
-_SHARE_FOR_FITS = 0.96  # Of the time. The rest is for saving.
+_SHARE_FOR_FITS = 0.96  # The share of train.seconds for fitting. The rest is for saving.
 
 
 class EventFit(NamedTuple):
     settings: TrainSettings
     model: EventModel
     log: EventLog  # The events that it was fitted on
-    trials: Trials  # Those that it ran to tune itself
+    trials: Trials  # The trials that the model ran to tune itself
 
 
 class EventFitting(Fitting[EventFit]):
@@ -60,7 +66,7 @@ class EventFitting(Fitting[EventFit]):
         inputs: list[str],
         base: StoredModel | None,
     ) -> None:
-        """`base` is a version to refresh."""
+        """Reads the events and holds some out. `inputs` are the query's file and any validation file."""
         # train.seconds counts from here, after any loops have been compiled for their first use.
         self._started = time.monotonic()
         emit(Started("Reading the events"))
@@ -70,13 +76,15 @@ class EventFitting(Fitting[EventFit]):
         dataset = Dataset(recipe.job.folder / inputs[0])
         recipe.settle_date_order(dataset, base)
         logged = _read_events(recipe, dataset, settings)
-        self._stored_log = recipe.log = logged.log
+        self._stored_log = logged.log  # All events, which are saved with the model
+        recipe.log = logged.log
         ids = [*logged.log.columns.user, *logged.log.columns.item]
         self._attributes = tuple(each for each in recipe.features if each.column not in ids)
         self._summary = _summary(recipe.features, logged.events.rows, logged.log)
         emit(Features([row.model_dump() for row in self._summary]))
         report_kinds(logged.log)
-        if (is_learned := without_excess(logged.log)) is not None:
+        is_learned = without_excess(logged.log)
+        if is_learned is not None:
             logged = logged.filter(is_learned)
         self._log = logged.log  # What the saved model learns from
         self._base = base
@@ -98,7 +106,8 @@ class EventFitting(Fitting[EventFit]):
         return search_policy(self.settings).defaults()
 
     def fit(self, settings: TrainSettings) -> EventFit:
-        if self._base is None and (seconds := _default_seconds(settings, self._log)):
+        seconds = _default_seconds(settings, self._log) if self._base is None else None
+        if seconds:
             tell_budget(seconds)
         fit = self._fit(settings)
         self._recipe.trials = fit.trials
@@ -106,12 +115,13 @@ class EventFitting(Fitting[EventFit]):
 
     def trial(self, settings: TrainSettings, metric: str) -> tuple[float | None, EventFit]:
         assert self._held_out is not None
-        self._started = time.monotonic()  # train.seconds holds for each trial,
+        # Each trial gets the whole of train.seconds, and so does the refit that follows.
+        self._started = time.monotonic()
         try:
             fit = self._fit(settings)
             return HeldOutLists.of(self._held_out).measure(fit.model, [metric])[metric], fit
         finally:
-            self._started = time.monotonic()  # and for the fit on all events.
+            self._started = time.monotonic()
 
     def validate(self, fit: EventFit) -> Metrics | None:
         if self._held_out is None:
@@ -197,12 +207,12 @@ class EventFitting(Fitting[EventFit]):
 
 
 def _model_to_refresh(family: EventFamily, base: StoredModel, log: EventLog) -> EventModel:
+    """Loads the base's model, after checking that its times and the log's are of one kind."""
     before = base.metadata.events
     assert before is not None
     if before.has_baskets and (before.day is None) != (log.columns.day is None):
-        was, now = (
-            ("only an order", "a clock") if before.day is None else ("a clock", "only an order")
-        )
+        was = "only an order" if before.day is None else "a clock"
+        now = "only an order" if log.columns.day is None else "a clock"
         raise Error(
             f"In {base}, {before.time} was {was}, and here it is {now}. Select it as before, or "
             "train without USING."
@@ -211,7 +221,11 @@ def _model_to_refresh(family: EventFamily, base: StoredModel, log: EventLog) -> 
 
 
 def _report_refresh(base: StoredModel, settings: TrainSettings) -> None:
-    """Its trees may have learned any part that could be held out, so a figure would flatter it."""
+    """Tells the user that a refresh is neither searched nor validated.
+
+    The base's trees may have learned any events that could be held out, so a metric would flatter
+    it.
+    """
     text = (
         f"This keeps the sources that {base} chose and the order that it learned, with no search "
         "and no validation. To judge it, use TO EVALUATE or TO PROMOTE on later events."
@@ -224,7 +238,7 @@ def _report_refresh(base: StoredModel, settings: TrainSettings) -> None:
 
 
 def _model_for(log: EventLog, fit: EventFit) -> EventModel:
-    """The fit's model, by the item numbers of a log that has its items and perhaps more."""
+    """The fit's model, renumbered for a log that has the fit's items and perhaps more."""
     if len(log.items) == len(fit.log.items):
         return fit.model
     is_known = np.zeros(len(log.items), bool)
@@ -233,7 +247,7 @@ def _model_for(log: EventLog, fit: EventFit) -> EventModel:
 
 
 def _default_seconds(settings: TrainSettings, log: EventLog) -> float | None:
-    """The limit that holds where neither train.seconds nor train.epoch is given."""
+    """The default time limit. None if the model has none, or train.seconds or train.epoch is set."""
     model_type = cast(EventModelType, settings.model_type)
     if (
         Budget not in model_type.train_groups
@@ -245,19 +259,20 @@ def _default_seconds(settings: TrainSettings, log: EventLog) -> float | None:
 
 
 def _read_events(recipe: Recipe, dataset: Dataset, settings: TrainSettings) -> LoggedEvents:
+    """Reads the query's rows into a log. Raises an Error if there is nothing to learn from."""
     columns = recipe.event_columns(settings)
     assert columns is not None
-    described = columns_of(recipe.features)
-    names = [*described, *columns.describing, *recipe.label.columns]
+    feature_columns = columns_of(recipe.features)
+    names = [*feature_columns, *columns.describing, *recipe.label.columns]
     dataset.columns.bind_all(names, dataset.title)
     kinds = settings.group(KindOptions)
     events, columns = training_events(dataset.table(names), columns, recipe.label, kinds)
-    attributes = [name for name in described if name not in (*columns.user, *columns.item)]
+    attributes = [name for name in feature_columns if name not in (*columns.user, *columns.item)]
     logged = LoggedEvents.of(events, columns, (), attributes)
-    either = f"{columns.user[0]} or {columns.item[0]}"
+    id_names = f"{columns.user[0]} or {columns.item[0]}"
     if not len(logged.rows):
         raise Error(
-            f"There are no events to learn from: {either} is NULL in every row. Check the joins."
+            f"There are no events to learn from: {id_names} is NULL in every row. Check the joins."
         )
     if not len(logged.log.liked.items):
         raise Error(
@@ -265,7 +280,9 @@ def _read_events(recipe: Recipe, dataset: Dataset, settings: TrainSettings) -> L
         )
     if dropped := len(events.rows) - len(logged.rows):
         emit(
-            Notice(f"Left out {count_of(dropped, 'row')} in which {either} is NULL.", warning=True)
+            Notice(
+                f"Left out {count_of(dropped, 'row')} in which {id_names} is NULL.", warning=True
+            )
         )
     return logged
 
@@ -273,6 +290,7 @@ def _read_events(recipe: Recipe, dataset: Dataset, settings: TrainSettings) -> L
 def _held_out(
     recipe: Recipe, logged: LoggedEvents, selected_files: list[str], settings: TrainSettings
 ) -> HeldOut | None:
+    """The events to validate on, or None. `selected_files` has the file of any validation.select."""
     if not validation_policy(settings).validates:
         return None
     selected = None
@@ -289,15 +307,12 @@ def _held_out(
 
 
 def _summary(features: list[Feature], rows: pa.Table, log: EventLog) -> list[FeatureSummary]:
+    """The rows of SHOW FEATURES for a model of events."""
     counts = {log.columns.user[0]: len(log.users), log.columns.item[0]: len(log.items)}
     kinds = {}
-    for each in features:
-        is_number = isinstance(each, Number)
-        several = each.size > 1 if isinstance(each, Number) else each.pooled
-        kind = ("category", "list", "number", "vector")[2 * is_number + several]
-        if isinstance(each, Categorical) and getattr(each.category, "words", False):
-            kind = "text"
-        kinds[each.column] = "id" if each.column in counts else kind, each.group
+    for feature in features:
+        kind = "id" if feature.column in counts else _kind_of(feature)
+        kinds[feature.column] = kind, feature.group
     if log.columns.time:
         kinds[log.columns.time] = "time", "time"
     if log.columns.kind:
@@ -306,7 +321,20 @@ def _summary(features: list[Feature], rows: pa.Table, log: EventLog) -> list[Fea
     nulls = {name.lower(): rows[name].null_count for name in rows.column_names}
     return [
         FeatureSummary(
-            column=c, kind=kind, group=group, dim=None, ids=counts.get(c), nulls=nulls[c.lower()]
+            column=column,
+            kind=kind,
+            group=group,
+            dim=None,
+            ids=counts.get(column),
+            nulls=nulls[column.lower()],
         )
-        for c, (kind, group) in kinds.items()
+        for column, (kind, group) in kinds.items()
     ]
+
+
+def _kind_of(feature: Feature) -> str:
+    if isinstance(feature, Number):
+        return "vector" if feature.size > 1 else "number"
+    if getattr(feature.category, "words", False):
+        return "text"
+    return "list" if feature.pooled else "category"

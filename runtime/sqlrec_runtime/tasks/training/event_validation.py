@@ -1,4 +1,9 @@
-"""Chooses which events a training is validated on, says so, and shows its figure beside others."""
+"""Chooses the events that a recommending model is validated on, and compares it with baselines.
+
+An *event* is one interaction of a user with an item, and a *log* is all users' events. The held-out
+events are the *wanted* ones, which good lists should contain. A *repeat* is an event on an item
+that the user already had. Every choice is reported to the user as a notice.
+"""
 
 from typing import NamedTuple
 
@@ -28,10 +33,10 @@ from sqlrec_runtime.tasks.training.fitting import Metrics
 
 # Validation may score all items for each user, so on a large log it takes a sample of the users.
 _VALIDATED_SCORES = 2**28
-_VALIDATED_USERS = (3000, 25_000)
-_MANY_REPEATS = 0.2
+_VALIDATED_USERS = (3000, 25_000)  # The least and the most users in that sample
+_MANY_REPEATS = 0.2  # From this share of repeats on, model.repeat is suggested.
 _USERS_FOR_AN_INTERVAL = 30
-_NORMAL_95 = 1.96
+_NORMAL_95 = 1.96  # The standard errors on each side of a 95% interval
 
 
 class Validation(NamedTuple):
@@ -43,7 +48,11 @@ class Validation(NamedTuple):
 def hold_out(
     logged: LoggedEvents, selected: Events | None, settings: TrainSettings, knows_strangers: bool
 ) -> Validation | None:
-    """`selected` are the rows of validation.select. Two towers know a stranger by their columns."""
+    """Chooses the validation events. Returns None if nothing can be held out.
+
+    `selected` are the rows of any validation.select. `knows_strangers` says that the model can
+    serve a user without events, as two towers can from the user's columns.
+    """
     log = logged.log
     max_users = int(np.clip(_VALIDATED_SCORES // len(log.items), *_VALIDATED_USERS))
     if selected is not None:
@@ -59,7 +68,8 @@ def hold_out(
         max_users=max_users,
         may_hold_users=knows_strangers,
     )
-    if (split := split_events(log.arrays, rule)) is None:
+    split = split_events(log.arrays, rule)
+    if split is None:
         what = "two items" if log.times is None else "a new item after their first basket"
         text = f"No user has {what}, so none is held out and nothing is validated."
         emit(Notice(text, warning=True))
@@ -67,23 +77,24 @@ def hold_out(
     held_out = HeldOut.of_split(logged, split)
     sample = ", a sample of them all" if len(held_out) > 0.9 * max_users else ""
     emit(Notice(f"Validating on {split.title}: {_size_of(held_out)}{sample}."))
-    if split.period is not None and (day := log.columns.day) is not None:
-        ends = (split.period_start, log.first_and_now[1])
-        emit(
-            Notice("That period runs from {} to {}.".format(*(spelled_time(t, day) for t in ends)))
-        )
+    day = log.columns.day
+    if split.period is not None and day is not None:
+        start = spelled_time(split.period_start, day)
+        end = spelled_time(log.first_and_now[1], day)
+        emit(Notice(f"That period runs from {start} to {end}."))
     _report_repeats(log, split.share_of_repeats, "are left out of validation")
     return Validation(held_out, split.training, split)
 
 
 def read_selected(dataset: Dataset, columns: EventColumns, label: Label) -> Events:
-    """The rows of validation.select, which need no more than the ids."""
+    """Reads the rows of validation.select as events. Only the id columns are required."""
     ids = [*columns.user, *columns.item]
     dataset.columns.bind_all(ids, dataset.title)
     return Events.read(dataset.table([*ids, *columns.describing, *label.columns]), columns, label)
 
 
 def report_kinds(log: EventLog) -> None:
+    """Tells the user the weight of each kind of event that counts as evidence."""
     evidence = [kind for kind in log.columns.kinds if kind.role == "evidence"]
     if evidence:
         weights = listing((f"{kind.name} {kind.weight:.3g}" for kind in evidence), 20)
@@ -93,8 +104,13 @@ def report_kinds(log: EventLog) -> None:
 def compare_with_baselines(
     name: str, metrics: Metrics, lists: HeldOutLists, by_user: np.ndarray | None = None
 ) -> Baselines:
-    """Reports the metric `name`, and returns all. `by_user` has the figures that it is the mean of."""
-    if (value := metrics[name]) is None:
+    """Measures simple baselines on the same lists, and returns all their metrics.
+
+    A notice compares the model with them in the metric `name`. With `by_user`, which is the model's
+    value of that metric for each user, a second notice gives the interval of its gain.
+    """
+    value = metrics[name]
+    if value is None:
         return {}
     names = list(metrics)
     columns = lists.log.columns
@@ -112,15 +128,15 @@ def compare_with_baselines(
     emit(Notice(f"{text}."))
     if by_user is not None and len(by_user) >= _USERS_FOR_AN_INTERVAL:
         leads = [
-            f"{_with_interval(by_user - theirs.by_user()[name])} over {title}"
-            for title, theirs in rivals.items()
+            f"{_with_interval(by_user - rival.by_user()[name])} over {title}"
+            for title, rival in rivals.items()
         ]
         emit(Notice(f"With its 95% interval, the gain is {', and '.join(leads)}."))
     return baselines
 
 
 def _with_interval(differences: np.ndarray) -> str:
-    """The mean of what each user gains."""
+    """Formats the mean of the users' gains, with its 95% interval."""
     mean = differences.mean()
     margin = _NORMAL_95 * differences.std(ddof=1) / np.sqrt(len(differences))
     return f"{mean:+.4f} ({mean - margin:+.4f} to {mean + margin:+.4f})"
@@ -129,7 +145,7 @@ def _with_interval(differences: np.ndarray) -> str:
 def _on_selected(
     logged: LoggedEvents, selected: Events, max_users: int | None
 ) -> Validation | None:
-    """None if validation.select leaves nothing to learn from."""
+    """Validates on the rows of validation.select. Returns None if they leave nothing to learn from."""
     training = without_selected(logged.log, selected)
     log = logged.log
     if shared := int((~training).sum()):
@@ -141,7 +157,8 @@ def _on_selected(
         text = f"{count_of(shared, 'event')} of the query are in validation.select too"
         emit(Notice(f"{text}. They are kept out of the validated fit."))
         log = logged.part(training)
-    if (held_out := HeldOut.of_selected(log, selected)) is None:
+    held_out = HeldOut.of_selected(log, selected)
+    if held_out is None:
         raise Error("validation.select returned no positive rows. Check its filters and joins.")
     held_out = held_out.sample(max_users or len(held_out))
     emit(Notice(f"Validating on validation.select: {_size_of(held_out)}."))
@@ -154,6 +171,7 @@ def _size_of(held_out: HeldOut) -> str:
 
 
 def _report_repeats(log: EventLog, share: float, fate: str) -> None:
+    """Reports the share of held-out repeats. `fate` says what becomes of them if lists exclude them."""
     text = f"{share:.0%} of the held-out events are repeats of a user's own items."
     if log.columns.repeat:
         emit(Notice(text))

@@ -1,4 +1,13 @@
-"""A ranker's examples among the candidates of a first stage that has not seen the answers."""
+"""Builds a ranker's training examples from the candidates of another model (train.negatives_from).
+
+That model is the *first stage*, and its *log* is the events that it stores. The *wanted* events are
+the ranker's positives. A *hit* is a wanted event whose item is among its user's candidates, and its
+*rivals* are other candidates, drawn as negatives. *Signals* are statistics of the log, which the
+ranker may read too.
+
+The first stage must not have learned the wanted events, or its scores would give them away. If it
+has learned most of them, a copy of it is fitted without some, and only those are wanted.
+"""
 
 import tempfile
 from collections.abc import Iterator
@@ -43,7 +52,13 @@ if TYPE_CHECKING:
     from sqlrec_runtime.recommending.signals.for_rankers import RankerSignals
 
 _HELD_SHARE = 0.2
-_OF_A_FIT = ("train.epoch", "train.max_steps", "train.batch_size", "train.patience", "train.seed")
+_COPIED_TRAIN_OPTIONS = (
+    "train.epoch",
+    "train.max_steps",
+    "train.batch_size",
+    "train.patience",
+    "train.seed",
+)
 
 
 def among_candidates(
@@ -53,99 +68,108 @@ def among_candidates(
     settings: TrainSettings,
     random: np.random.Generator,
 ) -> tuple[IdTable, Iterator[Pairs]]:
-    """The items that the examples are numbered by, and the examples."""
+    """Returns the table of items, and batches of examples whose item numbers refer to it.
+
+    `model` is the first stage, and `events` are the rows of the ranker's query.
+    """
     assert model.log is not None
     wanted = events.is_positive
     reads_signals = bool(settings.negatives.signals)
     follows_now = True  # Whether the wanted events all come after the first stage's
     if not model.log.columns.repeat:  # An item that a user already has is in none of their lists.
         wanted = events.first_of_each_pair(wanted)
-    places = _places_in(model.log, events)
-    is_new = wanted & (places < 0) & model.log.keeps_events
-    if 2 * is_new.sum() >= wanted.sum():
+    log_indexes = _indexes_in_log(model.log, events)
+    is_new = wanted & (log_indexes < 0) & model.log.keeps_events
+    if 2 * is_new.sum() >= wanted.sum():  # At least half are new to the first stage.
         wanted = events.first_of_each_pair(is_new)
     else:
-        split = _split(model.log, events, places, int(random.integers(2**32)), reads_signals)
+        split = _split(model.log, events, log_indexes, int(random.integers(2**32)), reads_signals)
         if split is None:
             raise Error(
                 f"{model.stored} has seen these events, and no user has two at different times, so "
-                "none can be kept from it. Select more."
+                "none can be kept from it for the ranker to learn from. Select more events."
             )
         wanted = events.first_of_each_pair(split.wanted)
         text = f"{model.stored} has seen these events, so a copy of it is fitted without"
         emit(
             Notice(f"{text} {count_of(int(wanted.sum()), 'event')}, which the ranker learns from.")
         )
-        model = _copy(recipe, model, events, split, places)
+        model = _refit_without_wanted(recipe, model, events, split, log_indexes)
         follows_now = split.period is not None
-    items = _described(events.item_ids, model)
+    items = _with_first_stage_items(events.item_ids, model)
     signals = _signals_of(model, follows_now) if reads_signals else None
     count = settings.negatives.negatives or 1
     return items, _examples(model, events, items, wanted, count, signals, random)
 
 
 def _signals_of(model: ListModel, with_clock: bool) -> "RankerSignals":
-    # It imports Numba, which other trainings do without.
+    # This module imports Numba, which other trainings do without.
     from sqlrec_runtime.recommending.signals.for_rankers import RankerSignals, signal_columns
 
     columns = signal_columns(model.signals, with_clock)
     return RankerSignals(model.signals, model.own_sources.items, columns)
 
 
-def _places_in(log: EventLog, events: Interactions) -> np.ndarray:
-    """For each row, the place of its goal event in the log, or -1.
+def _indexes_in_log(log: EventLog, events: Interactions) -> np.ndarray:
+    """For each row, the index of the same goal event in the log, or -1 if the log lacks it.
 
-    That is the pair's first, or where lists hold repeats, the one of the row's time.
+    Events match by user and item, and by time too if lists may hold repeats. The first match
+    counts.
     """
     goals = np.flatnonzero(log.arrays.roles == GOAL)
-    asked = pair_keys(log.users.numbers(events.rows), log.items.numbers(events.rows))
-    fields = [np.append(log.histories.pairs[goals], asked)]
+    row_pairs = pair_keys(log.users.numbers(events.rows), log.items.numbers(events.rows))
+    fields = [np.append(log.histories.pairs[goals], row_pairs)]
     if log.columns.repeat and log.times is not None and events.times is not None:
         times = on_one_clock(log.times[goals], log.columns.day, events.times, events.day)
         if times is not None:
             fields.append(np.unique(np.append(*times), return_inverse=True)[1])
     _, firsts, keys = np.unique(np.stack(fields), axis=1, return_index=True, return_inverse=True)
     # The log's events stand first, so a key that is first met among the rows is not in the log.
-    return np.append(goals, np.full(len(asked), -1))[firsts[keys[len(goals) :]]]
+    return np.append(goals, np.full(len(row_pairs), -1))[firsts[keys[len(goals) :]]]
 
 
 def _split(
-    log: EventLog, events: Interactions, places: np.ndarray, seed: int, prefers_a_period: bool
+    log: EventLog, events: Interactions, log_indexes: np.ndarray, seed: int, prefers_a_period: bool
 ) -> Split | None:
-    """Rows without a time of their own go by the first stage's. Those that it lacks come last.
+    """Chooses which of the rows to keep from the first stage's copy, or returns None if it cannot.
 
-    Only if all users are cut at one time can signals say what sells then, or what is due.
+    Rows without a time column take the time of their event in the log, and come last if it lacks
+    them. `prefers_a_period` cuts all users at one time if possible, since only then can signals say
+    what sells at that time, or what is due.
     """
     times = events.times
     day = events.day if log.columns.day else None
     if times is None and log.times is not None:
         day = log.columns.day
         after_all = np.nextafter(log.times.max(), np.inf)
-        times = np.where(places < 0, after_all, log.times[places])
-    roles = np.full(len(places), GOAL, np.int8)
+        times = np.where(log_indexes < 0, after_all, log.times[log_indexes])
+    roles = np.full(len(log_indexes), GOAL, np.int8)
     arrays = EventArrays(events.users, events.items, times, roles, events.is_positive)
     rule = SplitRule(day, log.columns.repeat, seed=seed)
-    if prefers_a_period and day and (split := split_events(arrays, rule)) and split.period:
-        # On the first stage's clock
-        return split._replace(period_start=split.period_start / day * (log.columns.day or 1))
+    if prefers_a_period and day:
+        split = split_events(arrays, rule)
+        if split and split.period:
+            # The period's start is converted to the unit of the first stage's times.
+            return split._replace(period_start=split.period_start / day * (log.columns.day or 1))
     return split_events(arrays, rule._replace(share=_HELD_SHARE))
 
 
-def _copy(
-    recipe: Recipe, model: ListModel, events: Interactions, split: Split, places: np.ndarray
+def _refit_without_wanted(
+    recipe: Recipe, model: ListModel, events: Interactions, split: Split, log_indexes: np.ndarray
 ) -> ListModel:
+    """Fits a copy of the first stage that has not seen the events which `split` holds out."""
     assert model.log is not None
     is_kept = events.is_positive & split.training
     if isinstance(model, RowModel):
         rows = model.completed(model.completed(events.rows.filter(is_kept), "user"), "item")
-        return _towers_on(recipe, model, rows)
+        return _fit_towers(recipe, model, rows)
     assert isinstance(model, HistoryModel)
     log = model.log
     if log.keeps_events and log.times is not None and split.period is not None:
         log = log.filter(log.times <= split.period_start)
     elif log.keeps_events:
         is_held = np.zeros(len(log.histories.items), bool)
-        is_held[places[split.wanted & (places >= 0)]] = True
+        is_held[log_indexes[split.wanted & (log_indexes >= 0)]] = True
         keeps_earlier_copies = log.columns.repeat and log.times is None
         log = log.filter(~is_held if keeps_earlier_copies else before_any(log.arrays, is_held))
     else:
@@ -167,7 +191,7 @@ def _copy(
 
 
 def _with_events_of(log: EventLog, events: Interactions, is_kept: np.ndarray) -> EventLog:
-    """Gives a log that keeps no events those of the ranker, on the items that it knows."""
+    """Fills a log that was saved without events with the ranker's, on the items that the log knows."""
     items = log.items.numbers(events.rows)
     rows = np.flatnonzero(is_kept & (items >= 0))
     users, numbers = IdTable.of(events.rows.take(rows), log.columns.user, id_rule=log.users.id_rule)
@@ -181,19 +205,26 @@ def _with_events_of(log: EventLog, events: Interactions, is_kept: np.ndarray) ->
     )
 
 
-def _towers_on(recipe: Recipe, model: RowModel, rows: pa.Table) -> ListModel:
+def _fit_towers(recipe: Recipe, model: RowModel, rows: pa.Table) -> ListModel:
+    """Trains a new two-tower model on `rows`, with the features and options of `model`."""
     metadata = model.stored.metadata
     label = Label("", "retrieval")
     model_type = find_model(metadata.type)
-    typed = {name: metadata.options[name] for name in _OF_A_FIT if name in metadata.options}
+    typed = {
+        name: metadata.options[name] for name in _COPIED_TRAIN_OPTIONS if name in metadata.options
+    }
     settings = read_settings(model_type, inherited_options(metadata, model_type, typed))
     family = family_of(model_type)
     assert isinstance(family, RowFamily)
     family.set_up(settings, label)
     copy = Recipe(recipe.job, metadata.features, label, recipe.models, recipe.name)
     copy.id_rule = model.id_rule
-    with tempfile.TemporaryDirectory(dir=recipe.job.folder) as folder, filtering(_is_no_summary):
-        pq.write_table(rows, path := Path(folder, "events.parquet"))
+    with (
+        tempfile.TemporaryDirectory(dir=recipe.job.folder) as folder,
+        filtering(_drop_feature_summary),
+    ):
+        path = Path(folder, "events.parquet")
+        pq.write_table(rows, path)
         dataset = Dataset(path)
         training = Training(metadata.features, label, settings, Path(folder))
         fitting = TowerFitting(copy, family, training, [copy.read(dataset, settings)], None)
@@ -202,24 +233,25 @@ def _towers_on(recipe: Recipe, model: RowModel, rows: pa.Table) -> ListModel:
     return RowModel(model.stored, scorer, log=copy.log)
 
 
-def _is_no_summary(event: Update) -> Update | None:
-    """The table of the copy's features would be taken for the ranker's."""
-    return None if isinstance(event, Features) else event
+def _drop_feature_summary(update: Update) -> Update | None:
+    """Hides the table of the copy's features, which the user would take for the ranker's."""
+    return None if isinstance(update, Features) else update
 
 
-def _described(items: IdTable, model: ListModel) -> IdTable:
-    """With the first stage's other items too, if it keeps all the columns that the ranker reads."""
+def _with_first_stage_items(items: IdTable, model: ListModel) -> IdTable:
+    """Adds the first stage's other items, if it stores all the columns that the ranker reads."""
     assert model.log is not None
-    kept = model.log.items.table
-    names = [ColumnNames(kept.column_names).find(name) for name in items.table.column_names]
+    stored_items = model.log.items.table
+    names = [ColumnNames(stored_items.column_names).find(name) for name in items.table.column_names]
     if not all(names):
         return items
-    others = kept.select(names).rename_columns(items.table.column_names)
+    other_items = stored_items.select(names).rename_columns(items.table.column_names)
     try:
-        others = others.filter(items.numbers(others) < 0).cast(items.table.schema)
+        other_items = other_items.filter(items.numbers(other_items) < 0).cast(items.table.schema)
     except pa.ArrowException:
         return items
-    return IdTable.of(pa.concat_tables([items.table, others]), items.names, others.column_names)[0]
+    all_items = pa.concat_tables([items.table, other_items])
+    return IdTable.of(all_items, items.names, other_items.column_names)[0]
 
 
 def _examples(
@@ -231,32 +263,36 @@ def _examples(
     signals: "RankerSignals | None",
     random: np.random.Generator,
 ) -> Iterator[Pairs]:
-    """Each wanted event that is among its user's candidates, with `count` of the others."""
+    """Yields, for each batch of users, the hits and up to `count` rivals for each hit."""
     rows = np.flatnonzero(wanted)
     numbers = items.numbers(events.rows)
     users, firsts, owners = np.unique(events.users[rows], return_index=True, return_inverse=True)
     rows_by_user = Histories.of(owners, rows, len(users))
-    read = side_columns(model.stored.metadata.features, "user")
-    present = filter(None, map(ColumnNames(events.rows.column_names).find, read))
-    asking = events.rows.select(list(dict.fromkeys(present))).take(rows[firsts])
-    lists = StatementLists(model, Clauses(), asking.schema)
+    user_columns = side_columns(model.stored.metadata.features, "user")
+    present = filter(None, map(ColumnNames(events.rows.column_names).find, user_columns))
+    user_rows = events.rows.select(list(dict.fromkeys(present))).take(rows[firsts])
+    lists = StatementLists(model, Clauses(), user_rows.schema)
     numbers_of_places = np.append(items.numbers(lists.items.rows), NO_ITEM)
     # Where lists hold repeats, an own item that the user did not take again is a rival too.
     is_no_rival = wanted if lists.history.repeat else events.is_positive
     liked = np.unique(pair_keys(events.users, numbers)[is_no_rival])
     meter = Meter("Finding candidates", len(users))
     hit_count = 0
-    queries = lists.queries(asking)
+    queries = lists.queries(user_rows)
     for batch, listed in lists.pipeline.lists(queries, max(CANDIDATES, 2 * count)):
+        # These have a row for each user, and a column for each rank in the user's list.
         places, scores = listed.padded()
         candidates = numbers_of_places[places]
-        asked = rows_by_user.take(batch)
-        hits, hit_columns = np.nonzero(candidates[asked.rows] == numbers[asked.items][:, None])
-        hit_lists = asked.rows[hits]
-        hit_rows = asked.items[hits]
+        batch_rows = rows_by_user.take(batch)
+        hits, hit_columns = np.nonzero(
+            candidates[batch_rows.rows] == numbers[batch_rows.items][:, None]
+        )
+        hit_lists = batch_rows.rows[hits]
+        hit_rows = batch_rows.items[hits]
         is_liked = is_among(pair_keys(users[batch][:, None], candidates), liked)
         is_open = (candidates != NO_ITEM) & ~is_liked
-        rivals_of, rival_columns = _rivals(hit_lists, is_open, count, random)
+        rivals_of, rival_columns = _draw_rivals(hit_lists, is_open, count, random)
+        # Each example's row and column in those arrays. The hits come first, and then the rivals.
         cells = np.append(hit_lists, hit_lists[rivals_of]), np.append(hit_columns, rival_columns)
         added = dict(zip(RETRIEVAL_COLUMNS, (scores[cells], cells[1] + 1), strict=True))
         if signals is not None:
@@ -270,16 +306,20 @@ def _examples(
     if not hit_count:
         raise Error(
             f"None of these events is among the candidates of {model.stored}. Check that their "
-            "ids are its own."
+            "ids are the ones that it was trained on."
         )
     text = f"The candidates of {model.stored} hold {hit_count:,} of {count_of(len(rows), 'event')}."
     emit(Notice(text))
 
 
-def _rivals(
+def _draw_rivals(
     hit_lists: np.ndarray, is_open: np.ndarray, count: int, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Draws up to `count` open candidates for each hit. Returns each one's hit, and its column."""
+    """Draws up to `count` rivals for each hit. Returns each rival's hit, and its column in the list.
+
+    `hit_lists` has each hit's list, in ascending order. `is_open`, of shape (lists, candidates),
+    marks the candidates that may be drawn.
+    """
     # A list's hits take turns from one shuffle of its candidates, so that none is drawn twice.
     shuffled = np.argsort(np.where(is_open, random.random(is_open.shape), 2), axis=1)
     hits_before = np.arange(len(hit_lists)) - np.searchsorted(hit_lists, hit_lists)

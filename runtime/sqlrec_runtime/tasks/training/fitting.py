@@ -1,4 +1,9 @@
-"""The steps that every training takes: search, validate, fit again on everything, and save."""
+"""The steps that every training but an online one takes: search, fit, validate, refit and save.
+
+To *refit* is to train again on all data, including what was held out for validation. A `Fit` is a
+subclass's own record of one fitted model. The *journal* holds the notes from which an interrupted
+job resumes.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -16,53 +21,63 @@ Metrics = dict[str, float | None]
 
 
 class Fitting(ABC, Generic[Fit]):
-    """A family's data, read and split, and how each step is taken on it."""
+    """Holds a training's data, already read and split, and performs each step on it.
 
-    settings: TrainSettings  # The statement's
+    There are subclasses for models of rows, for two towers, and for models of events.
+    """
+
+    settings: TrainSettings  # The statement's own settings, before any search
 
     @abstractmethod
     def search_defaults(self) -> Mapping[str, object]:
-        """The options' values in a run with no search. It fails if nothing is held out."""
+        """The options' values in a run without a search. Raises an Error if nothing is held out."""
 
     @abstractmethod
     def fit(self, settings: TrainSettings) -> Fit:
-        """Fits on what is not held out."""
+        """Fits a model on the data that is not held out."""
 
     @abstractmethod
     def trial(self, settings: TrainSettings, metric: str) -> tuple[float | None, Fit]:
-        """As `fit`, for a search, with the model's value of the metric."""
+        """Fits one trial of a search. Returns its value of `metric`, and the fit."""
 
     @abstractmethod
     def validate(self, fit: Fit) -> Metrics | None:
-        """Measures and reports. None if nothing is held out."""
+        """Measures the fit and reports the result. Returns None if nothing is held out."""
 
     @abstractmethod
     def plan_refit(self, fit: Fit, metrics: Metrics) -> Callable[[], Fit] | None:
-        """What fits on everything, if that adds any data. It keeps only what it needs of `fit`."""
+        """Returns a function that refits, or None if a refit would add no data.
+
+        The function keeps only what it needs of `fit`, so that the rest can be freed first.
+        """
 
     def resume_refit(self, settings: TrainSettings) -> tuple[Fit, Metrics] | None:
-        """The fit on everything, if an earlier attempt at this job has validated already."""
+        """Refits at once if an earlier attempt at this job has validated already. Otherwise None."""
         return None
 
     @abstractmethod
     def save(self, fit: Fit, metrics: Metrics) -> StoredModel | None:
-        """None in a process that leaves the saving to its chief."""
+        """Saves a version. Returns None in a cluster's process that leaves the saving to its chief."""
 
 
 def fit_and_save(
     recipe: Recipe, fitting: Fitting[Fit], journal: Journal | None
 ) -> StoredModel | None:
+    """Takes a training through all its steps, and returns the saved version."""
     settings = fitting.settings
     fit = None
     if settings.space:
         settings, fit = search(recipe, settings, fitting.search_defaults(), fitting.trial, journal)
     refits = validation_policy(settings).refits and not recipe.is_interrupted
-    if refits and (resumed := fitting.resume_refit(settings)):
+    resumed = fitting.resume_refit(settings) if refits else None
+    if resumed:
         return fitting.save(*resumed)
     if fit is None:
         fit = fitting.fit(settings)
     metrics = fitting.validate(fit)
-    if refits and metrics is not None and (refit := fitting.plan_refit(fit, metrics)):
-        del fit  # Its tables may take most of the memory.
-        fit = refit()
+    if refits and metrics is not None:
+        refit = fitting.plan_refit(fit, metrics)
+        if refit:
+            del fit  # Its tables may take most of the memory.
+            fit = refit()
     return fitting.save(fit, metrics or {})

@@ -1,7 +1,8 @@
-"""What earlier attempts at a training have left in its folder."""
+"""The journal: the checkpoints and notes that let an interrupted training job resume."""
 
 import hashlib
 import json
+import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -16,30 +17,38 @@ from sqlrec_runtime.tasks.job import Job
 
 
 class Journal:
-    """Checkpoints and small notes. They hold for one program and its input, as they were."""
+    """The folder of a job's checkpoints and small JSON notes.
+
+    It is cleared if the program or its input files have changed since it was written. In a cluster,
+    only the chief process reads and writes the notes, and the `team` passes them on to the others.
+    """
 
     def __init__(self, job: Job, inputs: list[str], team: Team) -> None:
         self._team = team
         self.blobs = open_blobs(f"{job.place}/checkpoints", "the checkpoint folder")
-        found = _digests(job, inputs)
-        if team.agreed(lambda: found) not in (None, found):
+        digests = _digests(job, inputs)
+        if team.agreed(lambda: digests) not in (None, digests):
             raise Error(
                 "This host's program or input differs from the chief's. Copy the folder again."
             )
-        # The first release noted only the first digest.
-        if self.recall("program") != found[0] or self.recall("input") not in (None, found[1]):
+        program_digest, input_digest = digests
+        # The first release noted only the program's digest.
+        is_unchanged = self.recall("program") == program_digest
+        if not is_unchanged or self.recall("input") not in (None, input_digest):
             self.clear()
-            self.note("program", found[0])
-        self.note("input", found[1])
+            self.note("program", program_digest)
+        self.note("input", input_digest)
 
     def recall(self, name: str) -> Any:
+        """Reads a note, or None, for the whole team. Every process must call this at the same point."""
         return self._team.agreed(lambda: self.read(name))
 
     def read(self, name: str) -> Any:
-        """A note, without telling the team. Only the chief may call it."""
+        """Reads a note, or None, without passing it on to the team. Only the chief may call this."""
         return json.loads(self.blobs.get(f"{name}.json") or b"null")
 
     def note(self, name: str, value: Any) -> None:
+        """Writes a note. It does nothing in a process that is not the chief."""
         if self._team.is_chief:
             self.blobs.put(f"{name}.json", json.dumps(value).encode())
 
@@ -54,19 +63,25 @@ class Journal:
 
 
 def _digests(job: Job, inputs: list[str]) -> list[str]:
-    """Of the program with the end of each input, and of the inputs whole."""
+    """Two SHA-256 digests: of the program with each input's last 64 KiB, and of the whole inputs."""
     ends = hashlib.sha256(job.program.read_bytes())
     whole = hashlib.sha256()
-    for file in (file for name in inputs for file in _files(job.folder / name)):
+    files = [file for name in inputs for file in _files(job.folder / name)]
+    for file in files:
         with suppress(OSError), file.open("rb") as stream:
             whole.update(hashlib.file_digest(stream, "sha256").digest())
-            stream.seek(max(0, stream.seek(0, 2) - 2**16))
+            size = stream.seek(0, os.SEEK_END)
+            stream.seek(max(0, size - 2**16))
             ends.update(stream.read())
     return [ends.hexdigest(), whole.hexdigest()]
 
 
 def _files(stage: Path) -> list[Path]:
-    """A part in a bucket is written once, under a new random name, so the index stands for it."""
+    """The local files to hash for one input.
+
+    A file in a bucket is written once, under a new random name, so the index that lists it is
+    enough.
+    """
     if not has_index(stage):
         return files_of(stage)
     return [stage / INDEX, *(Path(part.location) for part in parts_of(stage) if not part.is_remote)]

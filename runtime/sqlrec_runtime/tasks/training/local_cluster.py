@@ -1,4 +1,9 @@
-"""Starts a cluster on this machine. It has no network, so it is lent the stores as folders."""
+"""Runs a training as a cluster of processes on this machine.
+
+A supervisor process (`sqlrec_runtime.cluster`) starts the cluster, and each of its processes runs
+the job's program again. They have no network. So each remote model store is replaced by a local
+folder, its *mirror*, and the versions that they save are copied to the real store afterwards.
+"""
 
 import json
 import os
@@ -25,16 +30,19 @@ _RESOURCES = ("_cpu", "_gpu", "_memory")
 def train_here(
     recipe: Recipe, settings: TrainSettings, base: StoredModel | None
 ) -> list[dict[str, Any]]:
-    """Returns the chief's results."""
+    """Trains on a local cluster, and returns the result rows. `base` is a warm start's version."""
     job = recipe.job
     options = settings.cluster
     unused = options.model_fields_set - ({"ps_memory"} if options.max_ps else set())
-    if asked := [f"train.{name}" for name in sorted(unused) if name.endswith(_RESOURCES)]:
-        emit(events.Notice(f"{', '.join(asked)} take effect only on Kubernetes."))
+    resource_options = [f"train.{name}" for name in sorted(unused) if name.endswith(_RESOURCES)]
+    if resource_options:
+        emit(events.Notice(f"{', '.join(resource_options)} take effect only on Kubernetes or PAI."))
     if options.max_ps and not options.ps_memory:
-        text = "Without train.ps_memory, each server is taken to have all of this machine's."
+        text = "Without train.ps_memory, each server is taken to have all of this machine's memory."
         emit(events.Notice(text))
-    stores = [recipe.models.location, *([base.blobs.location] if base else [])]
+    stores = [recipe.models.location]
+    if base:
+        stores.append(base.blobs.location)
     mirrors = {
         url: str(job.folder / "stores" / str(stores.index(url))) for url in stores if "://" in url
     }
@@ -42,7 +50,7 @@ def train_here(
         mirror.copy_into(mirrors[base.blobs.location], base)
     for stage in job.folder.glob("*.parquet"):
         fetch_parts(stage)
-    hidden = {
+    hidden_variables = {
         *store_variables(),
         PLACE_VARIABLE,
         "TF_CONFIG",
@@ -50,7 +58,9 @@ def train_here(
         "https_proxy",
         "grpc_proxy",
     }
-    environment = {name: value for name, value in os.environ.items() if name not in hidden}
+    environment = {
+        name: value for name, value in os.environ.items() if name not in hidden_variables
+    }
     environment |= {
         "SQLREC_JOB_ID": job.id,
         "SQLREC_RESUMABLE": "1",
@@ -74,20 +84,27 @@ def train_here(
 
 
 def _commit(
-    results: list[dict[str, Any]], lent: ModelStore, recipe: Recipe, base: StoredModel | None
+    results: list[dict[str, Any]],
+    mirror_store: ModelStore,
+    recipe: Recipe,
+    base: StoredModel | None,
 ) -> None:
-    """Each version in turn, except those that train.keep_versions has dropped already."""
-    kept = lent.versions(recipe.name)
+    """Copies each saved version from the mirror to the real store, and renumbers it in `results`.
+
+    Versions that train.keep_versions has already dropped are skipped.
+    """
+    mirrored_versions = mirror_store.versions(recipe.name)
     for result in results:
         version = result["version"]
         result["version"] = None
-        if version in kept:
-            saved = lent.open_version(recipe.name, version)
+        if version in mirrored_versions:
+            saved = mirror_store.open_version(recipe.name, version)
             result["version"] = mirror.commit_copy(saved, recipe.models, base, recipe.job.id)
             base = recipe.models.open_version(recipe.name, result["version"])
 
 
 def _supervised(orders: dict[str, Any], environment: dict[str, str]) -> dict[str, Any]:
+    """Runs the supervisor with these orders, passes on its updates, and returns its result."""
     reading, writing = os.pipe()
     command = [sys.executable, "-P", "-m", "sqlrec_runtime.cluster", str(writing)]
     log = None if os.environ.get("SQLREC_DEBUG") else subprocess.DEVNULL
@@ -107,10 +124,10 @@ def _supervised(orders: dict[str, Any], environment: dict[str, str]) -> dict[str
         assert supervisor.stdin is not None
         supervisor.stdin.write(json.dumps(orders).encode() + b"\n")
         supervisor.stdin.flush()
-        for event in map(events.from_json, pipe):
-            if isinstance(event, events.Finished):
-                return event.result
-            if isinstance(event, events.Failed):
-                raise Error(event.message)
-            emit(event)
+        for update in map(events.from_json, pipe):
+            if isinstance(update, events.Finished):
+                return update.result
+            if isinstance(update, events.Failed):
+                raise Error(update.message)
+            emit(update)
     raise Error(f"The cluster's supervisor ended with code {supervisor.returncode}. Run it again.")

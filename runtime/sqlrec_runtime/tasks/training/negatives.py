@@ -1,4 +1,9 @@
-"""train.negatives: turns a file of positives into one that a ranker can learn from."""
+"""Implements train.negatives: adds drawn negative rows to a file of positive ones.
+
+A negative is a positive row with another item in it. Items are drawn by popularity, or with
+train.negatives_from among the candidates of a stored model, the *first stage*. A model that learns
+from the result is a *ranker*.
+"""
 
 import uuid
 from collections.abc import Iterator
@@ -36,7 +41,10 @@ from sqlrec_runtime.tasks.training.recipe import Recipe
 def with_negatives(
     recipe: Recipe, settings: TrainSettings, inputs: list[str], journal: Journal | None
 ) -> list[str]:
-    """The files that take the place of `inputs`. A job that resumes keeps those that it drew."""
+    """Writes a file with negatives for each of `inputs`, and returns the new files' names.
+
+    A job that resumes keeps the files that it drew before.
+    """
     outputs = [f"{Path(each).stem}_with_negatives.parquet" for each in inputs]
     were_drawn = journal is not None and journal.recall("drawn")
     for source, target in zip(inputs, map(recipe.job.folder.joinpath, outputs), strict=True):
@@ -49,7 +57,10 @@ def with_negatives(
 
 
 def _add_signal_features(recipe: Recipe, settings: TrainSettings, examples: Path) -> None:
-    """Which signals there are depends on the first stage's log, so the program cannot list them."""
+    """Adds a feature for each column of train.signals, unless a warm start has inherited them.
+
+    Which signals there are depends on the first stage's events, so the program cannot list them.
+    """
     is_inherited = any(each.column.startswith(SIGNAL_PREFIX) for each in recipe.features)
     if not settings.negatives.signals or is_inherited:
         return
@@ -58,6 +69,7 @@ def _add_signal_features(recipe: Recipe, settings: TrainSettings, examples: Path
 
 
 def _draw(recipe: Recipe, settings: TrainSettings, dataset: Dataset, target: Path) -> None:
+    """Writes the dataset's rows with their negatives to `target`."""
     emit(Started("Drawing negatives"))
     count = settings.negatives.negatives or 1
     source = settings.negatives.negatives_from
@@ -65,14 +77,13 @@ def _draw(recipe: Recipe, settings: TrainSettings, dataset: Dataset, target: Pat
     model = None
     if source is None:
         ids = ranker_ids(recipe.features, recipe.sides)
-        who = ", ".join(ids.user)
-        what = ", ".join(ids.item)
-        emit(Notice(f"A user is each {who}, and an item each {what}."))
+        user_columns = ", ".join(ids.user)
+        item_columns = ", ".join(ids.item)
+        emit(Notice(f"A user is each {user_columns}, and an item each {item_columns}."))
     else:
         ref = ModelRef.parse(source)
-        model = (recipe.job.store(ref.store) if ref.store else recipe.models).load(
-            ref, load_list_model
-        )
+        store = recipe.job.store(ref.store) if ref.store else recipe.models
+        model = store.load(ref, load_list_model)
         ids = require_log(model.stored.metadata, "train.negatives_from")
     events = _read(recipe, _rows_to_learn_from(recipe, dataset, ids), ids)
     if model is None:
@@ -80,8 +91,9 @@ def _draw(recipe: Recipe, settings: TrainSettings, dataset: Dataset, target: Pat
         examples = events.drawn_by_popularity(count, random)
     else:
         items, examples = among_candidates(recipe, model, events, settings, random)
-    first = next(tables := _tables(recipe.label, events, items, examples))
-    # The workers of a cluster may share the folder.
+    tables = _tables(recipe.label, events, items, examples)
+    first = next(tables)
+    # The draft has a unique name, since the workers of a cluster may share the folder.
     draft = target.with_suffix(f".{uuid.uuid4().hex}")
     with pq.ParquetWriter(draft, first.schema) as writer:
         for table in chain([first], tables):
@@ -90,7 +102,7 @@ def _draw(recipe: Recipe, settings: TrainSettings, dataset: Dataset, target: Pat
 
 
 def _rows_to_learn_from(recipe: Recipe, dataset: Dataset, ids: EventColumns) -> pa.Table:
-    """Where the first stage has kinds and no label says otherwise, only its goals are positives."""
+    """All rows, or only the goal events if they have the first stage's kinds and no label."""
     rows = dataset.table()
     has_kinds = ids.kind is not None and dataset.columns.find(ids.kind)
     if not has_kinds or any(map(dataset.columns.find, recipe.label.columns)):
@@ -103,21 +115,25 @@ def _rows_to_learn_from(recipe: Recipe, dataset: Dataset, ids: EventColumns) -> 
 
 
 def _read(recipe: Recipe, rows: pa.Table, ids: EventColumns) -> Interactions:
+    """Reads the rows as interactions. A row is positive if its label is positive or above 0."""
     label = recipe.label
     names = ColumnNames(rows.column_names)
-    user, item, about = (
-        list(names.bind_all(each).values()) for each in (ids.user, ids.item, recipe.sides["item"])
-    )
+    user = list(names.bind_all(ids.user).values())
+    item = list(names.bind_all(ids.item).values())
+    item_attributes = list(names.bind_all(recipe.sides["item"]).values())
     columns = EventColumns(
         user=user, item=item, listed=item, time=recipe.time_column, date_order=recipe.date_order
     )
-    read = Events.read(rows, columns, label if label.classes else replace(label, column=""))
-    rows = read.rows
-    weights = read.weights
-    if not label.classes and (name := names.find(label.column)):
-        with reading(name, rows[name], "numbers"):
-            weights = floats(rows[name])
-    events = Interactions.of(rows, weights > 0, read.times, read.day, user, item, about)
+    parsed = Events.read(rows, columns, label if label.classes else replace(label, column=""))
+    rows = parsed.rows
+    weights = parsed.weights
+    numeric_label = None if label.classes else names.find(label.column)
+    if numeric_label:
+        with reading(numeric_label, rows[numeric_label], "numbers"):
+            weights = floats(rows[numeric_label])
+    events = Interactions.of(
+        rows, weights > 0, parsed.times, parsed.day, user, item, item_attributes
+    )
     if not events.is_positive.any():
         raise Error(
             "No positive row has both a user and an item. Check the query's filters and joins."
@@ -132,8 +148,12 @@ def _read(recipe: Recipe, rows: pa.Table, ids: EventColumns) -> Interactions:
 def _tables(
     label: Label, events: Interactions, items: IdTable, examples: Iterator[Pairs]
 ) -> Iterator[pa.Table]:
-    """A real row has its item's latest columns too, or older ones would tell it from those drawn."""
-    drawn = 0
+    """Yields each batch of examples as a table with the query's columns and the label.
+
+    Real rows get their item's latest attributes, as drawn rows do. Otherwise the model could tell
+    them apart by their older values.
+    """
+    drawn_count = 0
     for rows, numbers, is_drawn, added in examples:
         columns = {name: events.rows[name].take(rows) for name in events.rows.column_names}
         columns |= {name: items.table[name].take(numbers) for name in items.table.column_names}
@@ -143,9 +163,9 @@ def _tables(
         else:
             grades = floats(plain(columns[label.column])) if label.column in columns else 1.0
             columns[label.column] = np.where(is_drawn, 0.0, grades)
-        drawn += int(is_drawn.sum())
+        drawn_count += int(is_drawn.sum())
         yield pa.table(columns | added)
-    if not drawn:
+    if not drawn_count:
         raise Error(
             "There are no negatives to draw: these users have every item. "
             "Name the ids first FOR user and FOR item, or select more items."

@@ -1,4 +1,10 @@
-"""Online training: each slice is scored, then admitted, trained on and evicted."""
+"""Online training (train.online_by), which learns the query's rows one slice at a time.
+
+A *slice* is the rows with one value of that column, such as one day. Each slice is first scored,
+which measures the model on rows that it has not seen. Then the slice's new ids are admitted, the
+model trains on it, and stale ids are evicted. The *base* is the version after USING. A job that was
+interrupted resumes from its last checkpoint or saved version.
+"""
 
 import tempfile
 import time
@@ -40,50 +46,53 @@ from sqlrec_runtime.tasks.training.tower_fitting import lists_for, measure_on_li
 def train_online(
     recipe: Recipe, family: RowFamily, training: Training, dataset: Dataset, journal: Journal | None
 ) -> list[dict[str, Any]]:
-    """Returns a row for each slice."""
+    """Learns the slices that the model has not learned yet, and returns a result row for each."""
     column = str(training.settings.train.online_by)
     label = training.label
     base = training.base
-    found = slices.find_slices(dataset, column)
-    learned = LearnedRows.load(base, column, found)
+    all_slices = slices.find_slices(dataset, column)
+    learned = LearnedRows.load(base, column, all_slices)
     # A fixed number of steps would go over a few late rows again and again.
     only_whole = training.settings.train.max_steps is not None and not training.settings.train.epoch
-    to_do = pending_slices(dataset, label, found, learned, only_whole)
-    if not to_do:
+    pending = pending_slices(dataset, label, all_slices, learned, only_whole)
+    if not pending:
         emit(Notice("There is no new slice, so no version was saved."))
         return []
-    typical_rows = max(sum(each.labelled for each in to_do) // len(to_do), 1)
+    typical_rows = max(sum(planned.labelled for planned in pending) // len(pending), 1)
     settings = training.settings_for(typical_rows)
     options = settings.train
     team = training.team
     checkpoints = SliceCheckpoints(
         recipe, journal, options.keep_checkpoint_max, team.checkpoint_seconds
     )
+
+    # Find where to start, which is further on than the base if the job is being resumed.
     previous = recipe.saved_before or base
     start = checkpoints.furthest(previous)
     done: list[str] = []
     if start is not base:  # An earlier attempt at this job got so far.
         seen_before = learned.counts
-        learned = LearnedRows.load(start, column, found)
+        learned = LearnedRows.load(start, column, all_slices)
         names_done = {*learned.of_this_job, *(learned.counts.keys() - seen_before.keys())}
-        done = [each.name for each in to_do if each.name in names_done]
+        done = [planned.name for planned in pending if planned.name in names_done]
     learned.of_this_job = list(done)
     results = checkpoints.results(len(done), recipe.saved_before)
-    left = [each for each in to_do if each.name not in done]
-    if not left:
+    remaining = [planned for planned in pending if planned.name not in done]
+    if not remaining:
         return results
     if done:
         emit(Notice(f"Going on after the slice {done[-1]}."))
-    # Hashes would let someone test whether a user had an item.
+
+    # Stored hashes of the rows would let someone test whether a user had an item.
     keeps_hashes = settings.group(KeptEvents).keep_events
     training = replace(training, settings=settings, base=start, checkpoints=None)
     assert isinstance(family, TrainsOnline)
     recipe.log = EventLog.load(start) if start else None
-    learner = family.learner(training, len(to_do), typical_rows)
-    names = metrics_for(label, settings.validation.metrics, settings.validation.group)
-    rows = sum(each["rows"] for each in results)
-    steps = start.metadata.steps if start else 0
-    kept_step = learner.clock
+    learner = family.learner(training, len(pending), typical_rows)
+    metric_names = metrics_for(label, settings.validation.metrics, settings.validation.group)
+    total_rows = sum(result["rows"] for result in results)
+    total_steps = start.metadata.steps if start else 0
+    checkpoint_step = learner.clock
 
     def save(fitted: Fitted, facts: dict[str, Any]) -> None:
         nonlocal previous
@@ -98,72 +107,86 @@ def train_online(
 
     fitted = None
     facts = {}
-    last_part = None
+    last_learned = None
     with tempfile.TemporaryDirectory(dir=training.folder) as folder:
-        parts = slices.datasets(
-            dataset, [Slice(each.name, each.rows) for each in left], Path(folder)
+        slice_datasets = slices.datasets(
+            dataset, [Slice(planned.name, planned.rows) for planned in remaining], Path(folder)
         )
-        for each, part in zip(left, parts, strict=True):
+        for planned, slice_rows in zip(remaining, slice_datasets, strict=True):
             scorer = learner.scorer()
             started = time.monotonic()
             try:
-                examples = recipe.read(part, settings)
+                examples = recipe.read(slice_rows, settings)
             except NoPositives as error:
-                emit(Notice(f"{error} It is passed over."))
+                emit(Notice(f"{error} The slice is skipped."))
                 continue
-            metrics: dict[str, Any] = dict.fromkeys(["loss", *names])
+
+            # Score the slice before the model learns it.
+            metrics: dict[str, Any] = dict.fromkeys(["loss", *metric_names])
             if _must_wait(examples, label, scorer):
-                emit(Notice(f"The slice {each.name} waits for a later run."))
+                emit(Notice(f"The slice {planned.name} waits for a later run."))
                 continue
-            if scorer is not None and not each.repeats:  # Learned rows would flatter the model.
+            if scorer is not None and not planned.repeats:  # Learned rows would flatter the model.
                 encoded = encode_rows(learner.encoder, [examples], training.folder, Tally())
                 if recipe.log is None:
-                    metrics = measure_examples(scorer, encoded, names, quiet=True)
+                    metrics = measure_examples(scorer, encoded, metric_names, quiet=True)
                 else:
                     metrics = _measure_towers(
-                        recipe, settings, scorer, part, encoded, fitted or start
+                        recipe, settings, scorer, slice_rows, encoded, fitted or start
                     )
                 if training.board is not None:
                     training.board.validation(metrics, learner.clock)
+
+            # Learn the slice, and record that it is learned.
             fitted = learner.learn(examples)
-            recipe.keep_events(part, settings)
-            if last_part is not None:  # Saving reads the last slice that was learned.
-                last_part.path.unlink()
-            last_part = part
-            hashes = each.hashes if keeps_hashes else None
-            learned.add(each.name, each.slice_size, each.digest, hashes)
-            rows += fitted.rows
-            steps += fitted.steps
-            result: dict[str, Any] = {
+            recipe.keep_events(slice_rows, settings)
+            if last_learned is not None:  # Saving reads the last slice that was learned.
+                last_learned.path.unlink()
+            last_learned = slice_rows
+            hashes = planned.hashes if keeps_hashes else None
+            learned.add(planned.name, planned.slice_size, planned.digest, hashes)
+            total_rows += fitted.rows
+            total_steps += fitted.steps
+            result = {
                 "model": recipe.name,
                 "version": None,
                 "rows": fitted.rows,
+                "seconds": round(time.monotonic() - started, 2),
+                "slice": planned.name,
+                "admitted": fitted.admitted,
+                "evicted": fitted.evicted,
             }
-            result |= {"seconds": round(time.monotonic() - started, 2), "slice": each.name}
-            results.append(
-                result | {"admitted": fitted.admitted, "evicted": fitted.evicted} | metrics
-            )
-            emit(Notice(_summary(results[-1], names[0])))
+            results.append(result | metrics)
+            emit(Notice(_summary(results[-1], metric_names[0])))
 
-            known = (base.metadata.slices if base else {}) | {learned.column: learned.counts}
-            facts = {"metrics": metrics, "rows": rows, "steps": steps, "slices": known}
+            # Save a version or a checkpoint if one is due. The last slice is saved after the loop.
+            learned_slices = (base.metadata.slices if base else {}) | {
+                learned.column: learned.counts
+            }
+            facts = {
+                "metrics": metrics,
+                "rows": total_rows,
+                "steps": total_steps,
+                "slices": learned_slices,
+            }
             facts["summary"] = fitted.prepared.summary
             checkpoints.note(results)
-            if each is left[-1]:
+            if planned is remaining[-1]:
                 break
             reshapes = team.is_asked_to_reshape()
             is_due = checkpoints.is_due(
-                learner.clock - kept_step,
+                learner.clock - checkpoint_step,
                 options.save_checkpoints_steps,
                 options.save_checkpoints_secs,
             )
-            if len(results) % (options.save_model_every or len(to_do)) == 0:
+            if len(results) % (options.save_model_every or len(pending)) == 0:
                 save(fitted, facts)
-            # Only counting the next slice shows whether the servers suit it, and by then the
-            # vocabularies are no longer those of the tables.
+            # An elastic cluster needs a checkpoint after every slice. Only counting the next
+            # slice's ids shows whether it needs more servers, and by then the vocabularies no
+            # longer match the tables.
             elif is_due or reshapes or team.is_elastic:
                 checkpoints.keep(learner, fitted, learned, settings, base, facts)
-                kept_step = learner.clock
+                checkpoint_step = learner.clock
             if reshapes:
                 raise ReshapeRequest
         if results and results[-1]["version"] is None:
@@ -182,10 +205,11 @@ def _measure_towers(
     examples: Examples,
     latest: Fitted | StoredModel | None,
 ) -> Metrics:
-    """By the lists that the model would serve before it learns this slice."""
+    """Measures a two-tower model by the lists that it would serve before it learns this slice."""
     assert recipe.log is not None and latest is not None
     names = validation_policy(settings).metric_names(recipe.label)
-    if (is_goal := examples.targets.is_barring) is not None:
+    is_goal = examples.targets.is_barring
+    if is_goal is not None:
         examples = examples._replace(rows=examples.rows[is_goal[examples.rows]])
     if not len(examples.rows):
         return dict.fromkeys(["loss", *names])

@@ -1,4 +1,8 @@
-"""Guards a trained model against labels that are late or lost, and against a refit that ruins it."""
+"""Two checks that keep a warm start or an online training from ruining a good model.
+
+One detects labels that have not arrived yet, as when a day has no clicks at all. The other detects
+a refit (the final training on all rows) that made the model worse.
+"""
 
 from collections.abc import Callable
 
@@ -12,30 +16,39 @@ from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.spec.columns import Label, spelled
 from sqlrec_runtime.spec.events import Notice
 
-_LEAST_SHARE = 0.01  # Of the expected rows of a class
-_LEAST_EXPECTED = 20  # Chance gives none of so many twice in a billion times.
+# Labels are implausible if the other classes have under this share of their expected rows.
+_LEAST_SHARE = 0.01
+# If this many rows are expected, chance gives none only twice in a billion times.
+_LEAST_EXPECTED = 20
 _SAMPLED_ROWS = 4096
-_TOLERATED_RISE = 0.05  # Of the loss. Regularization and rounding may cost a little.
+# The share by which the loss may rise. Regularization and rounding may cost a little.
+_TOLERATED_RISE = 0.05
 
 
 def labels_are_implausible(rows: Rows, label: Label, load: Callable[[], Scorer]) -> bool:
-    """Whether a class that the model expects in these rows is all but absent. It warns if so."""
+    """Whether nearly all rows have one class, though the model expects others. It warns if so.
+
+    `load` returns the model as it was before these rows. It is called only if the labels are that
+    uneven.
+    """
     for index, part in enumerate(label.parts):
         if part.task not in ("binary", "multiclass"):
             continue
         targets = rows.targets.of_part(label, index)
         labels = targets.labels[rows.rows]
         counts = np.bincount(labels[~np.isnan(labels)].astype(int), minlength=len(part.classes))
-        common = int(counts.argmax())
+        commonest = int(counts.argmax())
         total = int(counts.sum())
-        others = int(counts.sum() - counts[common])
-        if total < _LEAST_EXPECTED or others > _LEAST_SHARE * total:
+        other_count = int(counts.sum() - counts[commonest])
+        if total < _LEAST_EXPECTED or other_count > _LEAST_SHARE * total:
             continue
-        expected = total * (1 - _mean_chances(load(), rows, index)[common])
-        if expected >= _LEAST_EXPECTED and others < _LEAST_SHARE * expected:
-            where = f"all but {others:,} training rows" if others else "every training row"
+        expected = total * (1 - _mean_chances(load(), rows, index)[commonest])
+        if expected >= _LEAST_EXPECTED and other_count < _LEAST_SHARE * expected:
+            where = (
+                f"all but {other_count:,} training rows" if other_count else "every training row"
+            )
             text = (
-                f"{part.column} is {spelled(part.classes[common])} in {where}, where the model "
+                f"{part.column} is {spelled(part.classes[commonest])} in {where}, where the model "
                 f"expects about {expected:,.0f} of the {total:,} to be otherwise. Nothing was "
                 "learned from them. Have the other outcomes not arrived yet? If the labels are "
                 "right, train without USING."
@@ -46,7 +59,7 @@ def labels_are_implausible(rows: Rows, label: Label, load: Callable[[], Scorer])
 
 
 def refit_did_harm(rows: Rows, refitted: Scorer, base: Scorer) -> bool:
-    """Whether it is clearly worse than its base on the very rows that it learned. It warns if so.
+    """Whether the refitted model is clearly worse than `base` on its own training rows. It warns if so.
 
     No rows are held out from a refit, so no other check has seen its weights.
     """
@@ -73,7 +86,8 @@ def _mean_loss(scorer: Scorer, rows: Rows, sampled: np.ndarray) -> float:
 
 
 def _mean_chances(scorer: Scorer, rows: Rows, index: int) -> np.ndarray:
-    objective, own = scorer.objective.parts[index]
+    """The mean predicted probability of each class of the label at `index`, on a sample of rows."""
+    objective, output_columns = scorer.objective.parts[index]
     step = max(1, rows.dataset.rows // _SAMPLED_ROWS)
     chances = []
     for columns in rows.dataset.batches(scorer.encoder.columns):
@@ -81,6 +95,6 @@ def _mean_chances(scorer: Scorer, rows: Rows, index: int) -> np.ndarray:
             name: array.take(np.arange(0, len(array), step)) for name, array in columns.items()
         }
         outputs = scorer.outputs(Encoded.of(scorer.encoder.encode(sample, Tally())))
-        chances.append(objective.predictions(outputs[:, own]))
+        chances.append(objective.predictions(outputs[:, output_columns]))
     mean = np.concatenate(chances).mean(axis=0)
     return mean if mean.ndim else np.array([1 - mean, mean])

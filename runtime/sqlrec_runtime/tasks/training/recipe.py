@@ -1,4 +1,9 @@
-"""What a training's program asks for, and how its outcome becomes a version."""
+"""Recipe: the state that all steps of one TO TRAIN share, and the code that saves its version.
+
+The *base* is the stored version that a warm start begins from. The *log* is the items and the
+users' events that a recommending model stores. An *attempt* is one run of a job, which may be
+resumed after an interruption.
+"""
 
 import platform
 import sys
@@ -40,32 +45,34 @@ from sqlrec_runtime.tasks.training.journal import Journal
 
 @dataclass
 class Recipe:
+    """What the generated program asks for, and what the training finds out for the metadata."""
+
     job: Job
     features: list[Feature]
     label: Label
-    models: ModelStore
-    name: str
+    models: ModelStore  # The store to save in
+    name: str  # The name to save under
     started: float = field(default_factory=time.monotonic)
-    saved_before: StoredModel | None = None  # By an earlier attempt at this job
+    saved_before: StoredModel | None = None  # The version that an earlier attempt saved
     time_column: str | None = None
-    date_order: DateOrder | None = None  # Of that column, if it is text
+    date_order: DateOrder | None = None  # Of the time column, if that is text
     kind_column: str | None = None
     id_rule: int = ID_RULE  # A warm start keeps that of its base.
-    id_types: Mapping[str, str] = field(default_factory=dict)
+    id_types: Mapping[str, str] = field(default_factory=dict)  # The SQL types of the id columns
     sides: Mapping[str, list[str]] = field(default_factory=dict)  # For train.negatives
-    log: EventLog | None = None  # The events that a retriever keeps
+    log: EventLog | None = None  # The log to save with the model, if it keeps one
     stated_dims: list[str] = field(default_factory=list)  # Columns that embedding.dim leaves alone
     trials: Trials | None = None
     baselines: Baselines = field(default_factory=dict)
-    statement: str | None = None  # After a search, the one that trains its winner
-    query_columns: list[str] = field(default_factory=list)  # Those of the rows that were read
-    is_interrupted: bool = False  # By a Ctrl-C that ended the search
-    endings: ExitStack = field(default_factory=ExitStack)  # Once the version is saved
+    statement: str | None = None  # After a search: the statement that trains the best trial
+    query_columns: list[str] = field(default_factory=list)  # All the query's columns
+    is_interrupted: bool = False  # Whether Ctrl-C has ended the search early
+    endings: ExitStack = field(default_factory=ExitStack)  # Cleanups to run after saving
     _saved_last: StoredModel | None = None
-    _last_read: tuple[Dataset, TowerEvents] | None = None
+    _last_read: tuple[Dataset, TowerEvents] | None = None  # The cache of `tower_events`
 
     def read(self, dataset: Dataset, settings: TrainSettings, is_validation: bool = False) -> Rows:
-        """The labelled rows. Those of validation.select may lack the weight."""
+        """Reads a dataset's labels and shuffles its rows. Validation rows may lack the weight."""
         self.query_columns = self.query_columns or list(dataset.columns.names)
         weight = settings.weight_column
         if weight and is_validation and not dataset.columns.find(weight):
@@ -78,16 +85,17 @@ class Recipe:
         return self.shuffled(dataset, targets, settings)
 
     def shuffled(self, dataset: Dataset, targets: Targets, settings: TrainSettings) -> Rows:
+        """The labelled rows, shuffled by their values in all the columns that training reads."""
         latest_by = validation_policy(settings).latest_by
-        others = [settings.validation.group, latest_by, self.kind_column]
+        other_columns = [settings.validation.group, latest_by, self.kind_column]
         if targets.weights is not None:
-            others.insert(0, settings.weight_column)
-        present = [name for name in others if name and dataset.columns.find(name)]
+            other_columns.insert(0, settings.weight_column)
+        present = [name for name in other_columns if name and dataset.columns.find(name)]
         columns = [*columns_of(self.features), *self.label.columns, *present]
         return Rows(dataset, targets, shuffled_rows(dataset, columns, targets, settings.train.seed))
 
     def settle_date_order(self, dataset: Dataset, base: StoredModel | None = None) -> None:
-        """Lets the whole column FOR time prove how its dates are read, before any part of it is."""
+        """Sets `date_order` from the whole time column, before any part of that is parsed."""
         self.date_order = base.metadata.date_order if base else None
         column = self.time_column and dataset.columns.find(self.time_column)
         if column and is_written(dataset.schema.field(column).type):
@@ -95,7 +103,7 @@ class Recipe:
             self.date_order = date_order_of(column, times, self.date_order)
 
     def event_columns(self, settings: TrainSettings) -> EventColumns | None:
-        """None for a model that keeps no events: one that scores rows, or towers without ids."""
+        """The columns of the model's log. None if it scores rows, or has towers without ids."""
         model = settings.model_type
         columns = model.event_columns(self.features, self.time_column, settings.weight_column)
         if self.label.task != "retrieval" or columns is None:
@@ -110,9 +118,13 @@ class Recipe:
         return columns.model_copy(update=facts)
 
     def tower_events(self, dataset: Dataset, settings: TrainSettings) -> TowerEvents:
-        """Reading says what is odd about the events, so a data set is read only once."""
+        """Reads a dataset as the events of a model with two towers.
+
+        The last result is cached, so that the notices about odd events are not emitted twice.
+        """
         if self._last_read is None or self._last_read[0] is not dataset:
-            if (columns := self.event_columns(settings)) is None:
+            columns = self.event_columns(settings)
+            if columns is None:
                 raise Error("FOR kind needs an id FOR user and an id FOR item, such as user_id.")
             kinds = settings.group(KindOptions)
             events = TowerEvents.read(dataset, columns, self.features, self.label, kinds)
@@ -128,7 +140,11 @@ class Recipe:
                 report_joint_ids(self.log)
 
     def recall(self, journal: Journal) -> bool:
-        """Whether an earlier attempt has saved a version."""
+        """Returns whether an earlier attempt has saved a version, and sets `saved_before` to it.
+
+        The first attempt notes its job id and the newest version in the journal. A later one takes
+        over that id, and looks for a newer version that carries it.
+        """
         versions = self.models.versions(self.name)
         attempt = journal.read("attempt")
         if attempt is None:
@@ -136,9 +152,9 @@ class Recipe:
             return False
         self.job.id = attempt["job"]
         later = (
-            self.models.open_version(self.name, v)
-            for v in reversed(versions)
-            if v > attempt["newest"]
+            self.models.open_version(self.name, version)
+            for version in reversed(versions)
+            if version > attempt["newest"]
         )
         self.saved_before = next((each for each in later if each.manifest.job == self.job.id), None)
         return self.saved_before is not None
@@ -150,6 +166,10 @@ class Recipe:
         base: StoredModel | None,
         **facts: Any,
     ) -> StoredModel:
+        """Saves a new version of the model, and drops old ones as train.keep_versions says.
+
+        `write` adds the model's files. `facts` are further fields of ModelMetadata.
+        """
         emit(Started("Saving"))
         saved = self.save_in(self.models, self.name, write, settings, base, **facts)
         self._warn_of_forgotten_users(saved, base)
@@ -157,11 +177,16 @@ class Recipe:
         return saved
 
     def _warn_of_forgotten_users(self, saved: StoredModel, base: StoredModel | None) -> None:
-        """FORGET commits and then looks for new versions, so one side sees the other."""
+        """Warns if FORGET has rewritten a version that this training built on.
+
+        FORGET commits and then looks for new versions, while this saves and then looks for
+        rewrites. So whichever comes second sees the other.
+        """
         sources = [each for each in (base, self.saved_before, self._saved_last) if each]
         self._saved_last = saved
         with suppress(Error):  # The new version stands.
-            if rewritten := next((each for each in sources if each.is_rewritten()), None):
+            rewritten = next((source for source in sources if source.is_rewritten()), None)
+            if rewritten:
                 text = (
                     f"FORGET changed {rewritten} during this training, so {saved} may hold the "
                     f"forgotten users. Run ALTER MODEL {self.name} FORGET again."
@@ -177,6 +202,7 @@ class Recipe:
         base: StoredModel | None,
         **facts: Any,
     ) -> StoredModel:
+        """Commits a version to any store under any name. Online checkpoints use this too."""
         with models.upload(name) as upload:
             write(upload)
             if base is not None and settings.train.online_by is None:
@@ -184,8 +210,9 @@ class Recipe:
             if self.trials is not None and self.trials.done:
                 self.trials.save(upload)
             if self.log is not None:
-                keeps = settings.group(KeptEvents).keep_events
-                (self.log if keeps else self.log.without_events()).save(upload)
+                keeps_events = settings.group(KeptEvents).keep_events
+                log = self.log if keeps_events else self.log.without_events()
+                log.save(upload)
             metadata = ModelMetadata(
                 type=settings.model_type.name,
                 created=datetime.now(UTC),
@@ -212,16 +239,18 @@ class Recipe:
         return sorted({*earlier, *self.query_columns} - used)
 
     def save_unchanged(self, base: StoredModel) -> StoredModel:
-        """A new version with the files of `base`, so that INTO names a model all the same."""
+        """Saves a copy of `base` as a new version, so that INTO names a model though nothing was
+        learned.
+        """
         emit(Started("Saving"))
-        if base.is_rewritten():  # By FORGET, whose files are the ones to go on with
+        if base.is_rewritten():  # FORGET has replaced its files, so the new ones are copied.
             base = ModelStore(base.blobs).open(ModelRef(base.name, base.metadata.version))
         facts = {"created": datetime.now(UTC), "statement": self.job.statement, "rows": 0}
         facts |= {"metrics": {}, "baselines": {}, "seconds": 0.0, "warm_start": str(base)}
-        is_beside = (base.name, base.blobs.location) == (self.name, self.models.location)
+        is_same_model = (base.name, base.blobs.location) == (self.name, self.models.location)
         with self.models.upload(self.name) as upload:
             for file in base.files(""):
-                if is_beside:
+                if is_same_model:
                     upload.reuse(file, base, file)
                 else:
                     upload.add(file, base.read(file))
@@ -230,8 +259,12 @@ class Recipe:
         return self.models.open_version(self.name, version)
 
     def keep_newest(self, count: int | None) -> None:
+        """Drops the versions that train.keep_versions = `count` does not keep. A failure only warns."""
+        if not count:
+            return
         try:
-            if count and (dropped := self.models.keep_newest(self.name, count)):
+            dropped = self.models.keep_newest(self.name, count)
+            if dropped:
                 versions = listing(f"{self.name}@{version}" for version in dropped)
                 emit(Notice(f"Dropped {versions}, as train.keep_versions is {count}."))
         except Error as error:  # The new version stands.
@@ -239,12 +272,13 @@ class Recipe:
 
 
 def _stored_options(settings: TrainSettings) -> dict[str, Any]:
-    """In a program, validation.select is only the name of a staged file."""
+    """The options for the metadata, without validation.select, which here is only a file's name."""
     options = resolved_options(settings)
     return {name: value for name, value in options.items() if name != "validation.select"}
 
 
 def _libraries() -> dict[str, str]:
+    """The versions of sqlrec, Python, and the libraries that this process has imported."""
     names = [
         name
         for name in ("tensorflow", "keras", "numpy", "onnx", "xgboost", "implicit", "statsmodels")

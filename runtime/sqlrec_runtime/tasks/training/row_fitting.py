@@ -1,4 +1,10 @@
-"""The steps of training for a model that learns from rows."""
+"""The steps of training (see fitting.py) for a model that learns from labelled rows.
+
+The *family* is the model's implementation, which encodes rows (`prepare`) and fits. The *base* is
+the stored version that a warm start begins from. To *refit* is to train again with the validation
+rows included. The *journal* holds the notes from which an interrupted job resumes. In a cluster,
+only the *chief* process measures and saves.
+"""
 
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -42,6 +48,8 @@ _SHOWN_SEGMENTS = 50
 
 
 class RowFit(NamedTuple):
+    """A fitted model, with the settings and features that it was fitted with."""
+
     training: Training
     fitted: Fitted
 
@@ -60,16 +68,16 @@ class RowFitting(Fitting[RowFit]):
         self._family = family
         self._everything = everything
         self._journal = journal
-        # That of the last trial, with its key
+        # The last trial's encoded rows, under their `_encoding_key`
         self._encoding: tuple[object, Prepared] | None = None
         settings = training.settings
         base = training.base
         self._rows, validation, is_by_time = self._split(settings)
         if not is_by_time:
             settings = replace(settings, row_time=None)
-        held_out = len(validation.rows) if validation else 0
+        held_out_count = len(validation.rows) if validation else 0
         warm_start = warm_start_policy(settings.model_type)
-        if base and warm_start.updates_once(settings, base.metadata.options, held_out):
+        if base and warm_start.updates_once(settings, base.metadata.options, held_out_count):
             emit(
                 Notice(
                     "The validation rows are too few to tell when to stop, so this is one epoch."
@@ -82,8 +90,8 @@ class RowFitting(Fitting[RowFit]):
             emit(Notice("While it trains, the validation loss that is shown is 1 - recall@10."))
         if validation is not None and not settings.model_type.why_ignored("validation.steps"):
             batch_size = self._training.suited_to(self._rows).settings.train.batch_size or 1
-            kept = first_rows(validation.rows, settings.validation.steps, batch_size)
-            validation = validation._replace(rows=kept)
+            measured_rows = first_rows(validation.rows, settings.validation.steps, batch_size)
+            validation = validation._replace(rows=measured_rows)
         self._validation = validation
 
     def search_defaults(self) -> Mapping[str, object]:
@@ -136,7 +144,10 @@ class RowFitting(Fitting[RowFit]):
         return partial(self._refit, fit.training, fit.fitted.refit_schedule)
 
     def resume_refit(self, settings: TrainSettings) -> tuple[RowFit, Metrics] | None:
-        if self._journal is None or not (noted := self._journal.recall("validated")):
+        if self._journal is None:
+            return None
+        noted = self._journal.recall("validated")
+        if not noted:
             return None
         metrics, refit_schedule = noted
         self._recipe.baselines = self._journal.recall("baselines") or {}
@@ -182,7 +193,7 @@ class RowFitting(Fitting[RowFit]):
         )
 
     def _index_of(self, fit: RowFit) -> VectorIndex | None:
-        """Of the items' vectors, for a model that has some."""
+        """The search index of the items' vectors. Only the subclass for two towers has one."""
         return None
 
     def _split(self, settings: TrainSettings) -> Split:
@@ -199,6 +210,7 @@ class RowFitting(Fitting[RowFit]):
     def _report_segments(
         self, fitted: Fitted, names: list[str], dataset: Dataset, column: str
     ) -> None:
+        """Emits the metrics for each value of `column`, which is validation.segment."""
         held_out = fitted.prepared.validation
         assert held_out is not None
         values, parts = segments(dataset, column, held_out.rows)
@@ -211,18 +223,20 @@ class RowFitting(Fitting[RowFit]):
             emit(Notice(f"TO EVALUATE gives all {len(parts):,} segments."))
 
     def _training_with(self, settings: TrainSettings) -> Training:
+        """The training under these settings, which in a search are a trial's."""
         training = self._training
         if self.settings.space:
-            features = _features(training, settings, self._recipe.stated_dims)
+            features = _trial_features(training, settings, self._recipe.stated_dims)
             training = replace(training, features=features, settings=settings)
         return training.suited_to(self._rows)
 
     def _refit(self, training: Training, refit_schedule: Any) -> RowFit:
+        """Fits on all rows. `refit_schedule` is the family's record of how long to train."""
         prepared = self._family.prepare(training, self._everything, None, announce=False)
         return RowFit(training, self._family.fit(training, prepared, refit_schedule))
 
     def _shared_encoding(self, training: Training) -> Prepared:
-        """Trials share an encoding for as long as their options allow."""
+        """Encodes the rows for a trial, or reuses the last trial's encoding if the options allow."""
         key = _encoding_key(self._family, training)
         if self._encoding is None or key is None or self._encoding[0] != key:
             is_first = self._encoding is None
@@ -236,35 +250,42 @@ class RowFitting(Fitting[RowFit]):
         return prepared._replace(encoder=encoder, summary=summary)
 
 
-def _features(
+def _trial_features(
     training: Training, settings: TrainSettings, stated: Collection[str]
 ) -> list[Feature]:
-    """As they would be derived under a trial's settings."""
-    usual = training.settings.embedding.dim
-    dim = settings.embedding.dim
-    resized = (
-        replace(each, dim=dim)
-        if isinstance(each, Embedding)
-        and each.dim == usual
-        and (each.share or each.column) not in stated
-        else each
-        for each in training.features
-    )
-    return [each for feature in resized for each in column_policy(settings).adapted(feature)]
+    """The features under a trial's settings.
+
+    Embeddings get the trial's embedding.dim, except for the columns whose width was `stated`.
+    """
+    usual_dim = training.settings.embedding.dim
+    features = []
+    for feature in training.features:
+        if (
+            isinstance(feature, Embedding)
+            and feature.dim == usual_dim
+            and (feature.share or feature.column) not in stated
+        ):
+            feature = replace(feature, dim=settings.embedding.dim)
+        features += column_policy(settings).adapted(feature)
+    return features
 
 
 def _encoding_key(family: RowFamily, training: Training) -> object:
-    """All that an encoding depends on. None if the fit will change it, by evicting ids."""
+    """A value that is equal for two trials if they can share encoded rows.
+
+    It is None if the fit will change the encoding, by evicting ids.
+    """
     options = [
         training.settings.for_column(f) for f in training.features if isinstance(f, Categorical)
     ]
     if any(each.evicts for each in options):
         return None
-    return (
-        [
-            replace(each, dim=1) if isinstance(each, Embedding) else each
-            for each in training.features
-        ],
-        [each.model_dump(include=set(VocabularyOptions.model_fields)) for each in options],
-        family.scales_numbers(training),
-    )
+    # An embedding's width does not affect the encoded rows.
+    features = [
+        replace(feature, dim=1) if isinstance(feature, Embedding) else feature
+        for feature in training.features
+    ]
+    vocabularies = [
+        each.model_dump(include=set(VocabularyOptions.model_fields)) for each in options
+    ]
+    return features, vocabularies, family.scales_numbers(training)

@@ -1,4 +1,9 @@
-"""A statement's search: tries its space, says how it goes, and keeps the best."""
+"""Runs the hyperparameter search of a TO TRAIN: reports each trial, and keeps the best.
+
+The *space* is the values to try for each option, and a *point* is one value for each. Optuna
+proposes the points. Finished trials are noted in the *journal*, from which an interrupted job
+resumes.
+"""
 
 import json
 import math
@@ -26,7 +31,8 @@ from sqlrec_runtime.tasks.training.journal import Journal
 from sqlrec_runtime.tasks.training.recipe import Recipe
 
 Model = TypeVar("Model")
-_TRIALS = 20
+_DEFAULT_TRIALS = 20
+# These metrics move with the validation loss, so a trial with a poor loss can be stopped early.
 _FOLLOW_THE_LOSS = ("loss", "logloss", "auc", "gauc", "rmse", "mse", "r2", "recall@10")
 
 
@@ -37,67 +43,83 @@ def search(
     fit: Callable[[TrainSettings, str], tuple[float | None, Model]],
     journal: Journal | None,
 ) -> tuple[TrainSettings, Model]:
-    """`fit` gives a metric and a model. `defaults` are the values of a run with no search."""
+    """Runs the search, and returns the best trial's settings and model.
+
+    `fit` trains one trial, and returns its value of the named metric and its model. `defaults` are
+    the options' values in a run without a search.
+    """
     # Optuna takes a while to import, and most trainings have no search.
     from sqlrec_runtime.search.proposals import Proposals, is_poor
 
     metric = search_policy(settings).tuned_metric(recipe.label)
     trials = Trials.of(settings.tune, metric, time.monotonic())
     if not (settings.tune.trials or settings.tune.seconds):
-        trials.limit = _TRIALS
+        trials.limit = _DEFAULT_TRIALS
     loop = Search[Model](trials)
-    loop.recall(Trial(**each) for each in (journal and journal.read("trials")) or [])
+    noted_trials = journal.read("trials") if journal else None
+    loop.recall(Trial(**fields) for fields in noted_trials or [])
     if trials.done:
         emit(Notice(f"Going on after {count_of(len(trials.done), 'trial')}."))
-    usual = {
+    defaults_in_space = {
         name: defaults[name]
         for name, values in settings.space.items()
         if name in defaults and defaults[name] in values
     }
     prunes = not search_policy(settings).searches_the_loss and metric in _FOLLOW_THE_LOSS
 
-    def typed(point: dict[str, object], is_first: bool) -> dict[str, object]:
+    def options_to_set(point: dict[str, object], is_first: bool) -> dict[str, object]:
         # Setting a default is not quite leaving it out: other defaults may follow from it.
-        return {name: value for name, value in point.items() if not (is_first and name in usual)}
+        return {
+            name: value
+            for name, value in point.items()
+            if not (is_first and name in defaults_in_space)
+        }
 
-    def work(options: dict[str, object]) -> Measured[Model]:
+    def run_trial(options: dict[str, object]) -> Measured[Model]:
         return Measured(*fit(settings_at(settings, options), metric))
 
     def proposals() -> Iterator[Proposal[Model]]:
-        """The first has the defaults, where the space holds them."""
+        """Yields the trials. The first uses each option's default, if the space holds it."""
         optuna = Proposals(settings.space, settings.train.seed, lower_is_better(metric))
-        while not trials.are_over and (point := optuna.after(trials.done)) is not None:
+        while not trials.are_over:
+            point = optuna.after(trials.done)
+            if point is None:
+                return
             is_first = not trials.done
             had_a_result = trials.has_a_result
             yield Proposal(
                 f"Trial {len(trials.done) + 1}",
-                (point | usual) if is_first else point,
-                partial(work, typed(point, is_first)),
+                (point | defaults_in_space) if is_first else point,
+                partial(run_trial, options_to_set(point, is_first)),
                 is_poor=lambda losses: prunes and is_poor(losses, trials.done),
             )
             if journal is not None:
                 journal.note("trials", list(map(asdict, trials.done)))
             if trials.has_a_result and not had_a_result and not recipe.job.resumable:
                 emit(Stoppable())
-            emit(Notice(_line(trials, loop.has_improved)))
+            emit(Notice(_trial_notice(trials, loop.has_improved)))
 
     recipe.endings.enter_context(_stoppable(trials, recipe))
     loop.run(proposals())
-    if (best := loop.best.get("")) is None:
-        raise Error(f"No trial succeeded. The first one's fault: {trials.done[0].error}")
+    best = loop.best.get("")  # The loop keeps a best for each kind of trial. These have no kind.
+    if best is None:
+        raise Error(f"No trial succeeded. The first one failed with: {trials.done[0].error}")
     best.best = True
     number = trials.done.index(best) + 1
     emit(Notice(f"The best of {len(trials.done)} is trial {number}: {_shown(best)}."))
-    chosen = typed(best.settings, is_first=number == 1)
+    chosen = options_to_set(best.settings, is_first=number == 1)
     winner = settings_at(settings, chosen)
     split = {} if validation_policy(winner).validates else {"validation.split": DEFAULT_SPLIT}
     recipe.trials = trials
-    recipe.statement = _retraining(recipe, chosen | split)
-    # An earlier attempt's best is known by its settings alone.
-    return winner, loop.outcomes.pop("") if loop.outcomes else fit(winner, metric)[1]
+    recipe.statement = _winning_statement(recipe, chosen | split)
+    if loop.outcomes:
+        return winner, loop.outcomes.pop("")
+    # The best trial ran in an earlier attempt at this job, which left only its settings.
+    _, model = fit(winner, metric)
+    return winner, model
 
 
-def _line(trials: Trials, is_best: bool) -> str:
+def _trial_notice(trials: Trials, is_best: bool) -> str:
     trial = trials.done[-1]
     outcome = trial.state if trial.value is None else f"{trials.metric} {trial.value:.5g}"
     if is_best:
@@ -108,7 +130,7 @@ def _line(trials: Trials, is_best: bool) -> str:
 
 @contextmanager
 def _stoppable(trials: Trials, recipe: Recipe) -> Iterator[None]:
-    """Once there is a best, a first Ctrl-C ends the trials and lets it be saved."""
+    """Handles Ctrl-C: once a trial has a result, the first one ends the search and lets it be saved."""
 
     def stop(*_: object) -> None:
         if recipe.is_interrupted or not trials.has_a_result:
@@ -118,22 +140,29 @@ def _stoppable(trials: Trials, recipe: Recipe) -> Iterator[None]:
 
     with ExitStack() as undo:
         with suppress(ValueError):  # Only the main thread gets signals.
-            undo.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, stop))
+            previous_handler = signal.signal(signal.SIGINT, stop)
+            undo.callback(signal.signal, signal.SIGINT, previous_handler)
         yield
 
 
-def _retraining(recipe: Recipe, chosen: dict[str, object]) -> str | None:
+def _winning_statement(recipe: Recipe, chosen: dict[str, object]) -> str | None:
+    """The statement that trains the `chosen` options without a search, if its pieces are at hand."""
     file = recipe.job.folder / RETRAIN_FILE
     if not file.exists():
         return None
     before, fixed, after = json.loads(file.read_bytes())
     options = ", ".join(filter(None, [*fixed, _spelled_all(chosen)]))
-    return f"{before}{options and ' WITH '}{options}{after}"
+    with_clause = f" WITH {options}" if options else ""
+    return f"{before}{with_clause}{after}"
 
 
 def _shown(trial: Trial) -> str:
-    """A default that follows from the rows has more digits than anyone needs to read."""
-    short = {k: float(f"{v:.6g}") for k, v in trial.settings.items() if isinstance(v, float)}
+    """A trial's options as text. Floats are cut to six digits, since a computed default has many."""
+    short = {
+        name: float(f"{value:.6g}")
+        for name, value in trial.settings.items()
+        if isinstance(value, float)
+    }
     return _spelled_all(trial.settings | short)
 
 
@@ -142,6 +171,7 @@ def _spelled_all(values: dict[str, object]) -> str:
 
 
 def _spelled(value: object) -> str:
+    """An option's value as a statement would write it."""
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_spelled, value))}]"
     return quote_text(value) if isinstance(value, str) else repr(value).lower()

@@ -1,4 +1,10 @@
-"""The steps of training for two towers: they fit rows, and are validated as a model of events is."""
+"""The steps of training (see fitting.py) for TwoTower.
+
+TwoTower is fitted on rows, like the models of row_fitting.py. But it is validated by its
+recommendation lists, like a model of events. For that its rows are also read into a *log* of users'
+events, which decides what is held out. The held-out events are the *wanted* ones, which good lists
+should contain. To *refit* is to train again with those included.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -60,6 +66,7 @@ class TowerFitting(RowFitting):
         )
 
     def _split(self, settings: TrainSettings) -> Split:
+        """Splits the rows as their events are split, and records what a refit would learn from."""
         query, *selected = self._everything
         warn_of_few_rows(query)
         if self._recipe.kind_column:
@@ -107,7 +114,7 @@ class TowerFitting(RowFitting):
         return lists_for(self._seen_log, dataset, held_out, self.settings, self._given)
 
     def _events_to_split(self, dataset: Dataset, settings: TrainSettings) -> TowerEvents:
-        """validation.by names another time to split by, or none."""
+        """The dataset's events, timed by validation.by if that names another column or is none."""
         recipe = self._recipe
         events = recipe.tower_events(dataset, settings)
         time = settings.validation.by or events.columns.time
@@ -122,7 +129,10 @@ class TowerFitting(RowFitting):
     def _training_rows(
         self, query: Rows, events: TowerEvents, validation: Validation, settings: TrainSettings
     ) -> Rows:
-        """The rows as if the query had returned no others, so that not even their counts leak."""
+        """The rows to train on, with targets as if the held-out rows did not exist.
+
+        So not even the items' counts leak from the validation rows.
+        """
         targets = query.targets
         if events.columns.kind:
             targets = events.weighed(targets, validation.training)
@@ -142,6 +152,7 @@ class TowerFitting(RowFitting):
         return self._recipe.shuffled(query.dataset, targets, settings)
 
     def _wanted_among(self, selected: Rows, events: TowerEvents) -> Rows:
+        """The rows of validation.select that are liked goal events."""
         columns = events.columns
         label = self._recipe.label
         names = [*columns.user, *columns.item, *columns.describing, *label.columns]
@@ -156,7 +167,7 @@ def lists_for(
     settings: TrainSettings,
     given: EventTable | None = None,
 ) -> HeldOutLists:
-    """The lists of the users of these rows, who want the rows' items."""
+    """Sets up the lists to measure: one for each user of the held-out rows, who wants their items."""
     group = settings.validation.group
     kept_columns = [*log.users.table.column_names, *log.items.table.column_names]
     names = list(dict.fromkeys([*kept_columns, *filter(None, [group])]))
@@ -177,7 +188,10 @@ def measure_on_lists(
 
 
 def _with_wanted(training: Rows, query: Rows, wanted_rows: np.ndarray) -> Split:
-    """Both parts share one encoding of the data set, and so one array of labels."""
+    """A split whose validation part is the rows `wanted_rows` of the same dataset.
+
+    Both parts share one encoding of the dataset, so their labels are merged into one array.
+    """
     targets = training.targets
     assert targets.items is not None
     is_wanted = np.zeros(query.dataset.rows, bool)

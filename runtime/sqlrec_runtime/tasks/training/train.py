@@ -1,4 +1,11 @@
-"""TO TRAIN: choose the rows, fit, measure, save."""
+"""The task of TO TRAIN: it reads the options, chooses how to train, and reports the saved version.
+
+- The *family* is the implementation behind the model, which learns from rows or from events.
+- The *base* is the stored version that a warm start (USING) begins from.
+- A *member* is one process of a cluster. Each member runs this same task. The *team* is how they
+  agree on things, and its *chief* saves the model. One process alone is a team too.
+- The *journal* holds the checkpoints and notes from which an interrupted job resumes.
+"""
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -44,7 +51,7 @@ from sqlrec_runtime.tasks.training.recipe import Recipe
 from sqlrec_runtime.tasks.training.row_fitting import RowFitting
 from sqlrec_runtime.tasks.training.tower_fitting import TowerFitting
 
-_SHAPE = {"num_workers", "num_ps", "num_evaluator"}
+_SHAPE_OPTIONS = {"num_workers", "num_ps", "num_evaluator"}
 
 
 @task
@@ -69,14 +76,16 @@ def train(
     sides: Mapping[str, list[str]] | None = None,
     stated_dims: Sequence[str] = (),
 ) -> None:
-    """Train on the Parquet file `data`, and save a new version of `into`.
+    """Trains on the Parquet file `data`, and saves a new version of the model `into`.
 
-    With `inherit_options`, those that are not given come from the version that `warm_start` names.
-    `time` and `kind` are the columns that say when each event happened and what it was. `id_types`
-    are the SQL types in which lists give ids. For train.negatives, `sides` has the columns of the
-    user and of the item.
-    Validation holds out the rows that are latest by the column `latest_by`, unless an option says
-    otherwise. A search of embedding.dim leaves the columns in `stated_dims` as they are.
+    - `program` is the path of the generated program. The data files are in its folder.
+    - `inherit_options`: options that are not given come from the version `warm_start`.
+    - `time` and `kind` are the columns that say when each event happened and what it was.
+    - `latest_by` is the column by which the latest rows are held out, unless an option says
+      otherwise.
+    - `id_types` are the SQL types in which lists give ids.
+    - `sides` has the columns of the user and of the item, for train.negatives.
+    - `stated_dims` are the columns whose width a search of embedding.dim leaves as it is.
     """
     label = as_one(label)
     job = Job(program)
@@ -85,12 +94,13 @@ def train(
         earlier = job.store(warm_start_store or store).open(ModelRef.parse(warm_start))
         options = inherited_options(earlier.metadata, model_type, options)
     if validation_data:
-        options = {"validation.select": validation_data, **options}  # So that none splits again
+        # With this option set, no rows are split off from the training data.
+        options = {"validation.select": validation_data, **options}
     settings = read_settings(model_type, options)
     if space := implied_space(settings, options, warm_start is not None):
         settings = read_settings(model_type, {**options, **space})
     settings = replace(settings, row_time=latest_by)
-    # An edited program may ask for other clusters.
+    # A clustering model's label follows from its options, which a user may have edited.
     label = column_policy(settings).own_label or label
     recipe = Recipe(job, features, label, job.store(store), ModelRef.parse(into).name)
     recipe.time_column = time
@@ -124,12 +134,16 @@ def train(
     is_launched = member is not None or job.is_in_pod
     if is_launched:
         _warn_of_gpus(family, member, settings)
-    elif unused := settings.cluster.model_fields_set - _SHAPE:
+    elif unused := settings.cluster.model_fields_set - _SHAPE_OPTIONS:
         names = listing(f"train.{name}" for name in sorted(unused))
-        emit(Notice(f"One process trains here, and these are for a cluster: {names}."))
-    # A cluster's hours of work are not to end with a short outage of the store.
-    patience = settings.cluster.peer_timeout_secs if is_launched else 0
-    with retry_timeout(patience), recipe.endings, _joined(family, member, settings, job) as team:
+        emit(Notice(f"One process trains here, and these options are for a cluster: {names}."))
+    # A short outage of the store must not end a cluster's hours of work.
+    retry_seconds = settings.cluster.peer_timeout_secs if is_launched else 0
+    with (
+        retry_timeout(retry_seconds),
+        recipe.endings,
+        _join_team(family, member, settings, job) as team,
+    ):
         journal = Journal(job, inputs, team) if job.resumable else None
         was_saved = journal is not None and team.agreed(lambda: recipe.recall(journal))
         if was_saved and settings.train.online_by is None:
@@ -137,17 +151,18 @@ def train(
             recipe.keep_newest(settings.train.keep_versions if team.is_chief else None)
         else:
             results = _train(recipe, family, settings, open_base(), inputs, journal, team)
-    with retry_timeout(patience):
+    with retry_timeout(retry_seconds):
         _finish(results, journal)
 
 
 def _arguments(program: str) -> list[str]:
-    """Those of a program that was started by hand."""
+    """The command-line arguments, if the program was started by hand rather than inside a worker."""
     started = Path(sys.orig_argv[-len(sys.argv)]).absolute()
     return sys.argv[1:] if started == Path(program).absolute() else []
 
 
 def _as_a_member(family: Family, settings: TrainSettings) -> TrainSettings:
+    """Checks the settings for use in a cluster, and lets the family adapt them."""
     if settings.space:
         raise Error("A search runs in one process. Leave the cluster out.")
     if settings.given.get("train.average"):
@@ -155,9 +170,10 @@ def _as_a_member(family: Family, settings: TrainSettings) -> TrainSettings:
     return family.member_settings(settings)
 
 
-def _joined(
+def _join_team(
     family: Family, member: Member | None, settings: TrainSettings, job: Job
 ) -> AbstractContextManager[Team]:
+    """A context in which this process is connected to its cluster, if it has one."""
     if member is None:
         return nullcontext(Team())
     if not isinstance(family, TrainsOnClusters):
@@ -209,6 +225,7 @@ def _train_on_rows(
     journal: Journal | None,
     team: Team,
 ) -> list[dict[str, Any]]:
+    """Trains a model that learns from rows: online, or in one fit. Returns the result's rows."""
     job = recipe.job
     label = recipe.label
     recipe.settle_date_order(Dataset(job.folder / inputs[0]), base)
@@ -218,7 +235,7 @@ def _train_on_rows(
         inputs = with_negatives(recipe, settings, inputs, journal)
     dataset = Dataset(job.folder / inputs[0])
     checkpoints = journal.blobs if journal else None
-    with _board(settings.train.tensorboard if team.is_chief else None, recipe.name) as board:
+    with _tensorboard(settings.train.tensorboard if team.is_chief else None, recipe.name) as board:
         training = Training(
             recipe.features, label, settings, job.folder, base, checkpoints, board, team
         )
@@ -240,17 +257,20 @@ def _train_on_rows(
 
 
 @contextmanager
-def _board(folder: str | None, name: str) -> Iterator[Board | None]:
+def _tensorboard(folder: str | None, name: str) -> Iterator[Board | None]:
+    """Opens a TensorBoard log for this run under `folder`, or yields None if there is no folder."""
     if folder is None:
         yield None
         return
-    run = full_path(folder) / name / datetime.now(UTC).strftime("%Y%m%d-%H%M%S.%f")[:-3]
+    timestamp = datetime.now(UTC).strftime("%Y%m%d-%H%M%S.%f")[:-3]  # To the millisecond
+    run = full_path(folder) / name / timestamp
     with closing(Board(run)) as board:
         emit(Notice(f"To watch: tensorboard --logdir {folder}"))
         yield board
 
 
 def _results(stored: StoredModel | None) -> list[dict[str, Any]]:
+    """The row that TO TRAIN shows for a saved version. There is none if this process saved nothing."""
     if stored is None:
         return []
     saved = stored.metadata
@@ -259,6 +279,7 @@ def _results(stored: StoredModel | None) -> list[dict[str, Any]]:
 
 
 def _finish(results: list[dict[str, Any]], journal: Journal | None) -> None:
-    if journal is not None and not has_listener():  # A front removes the folder once it knows.
+    # A session that listens removes the whole folder itself, once it has received the result.
+    if journal is not None and not has_listener():
         journal.clear()
     emit(Finished({"results": results}))
