@@ -1,4 +1,7 @@
-"""From the live store's address to its database."""
+"""Picks the SQLite or PostgreSQL backend for the address of a live store.
+
+The live store is the database in which a server keeps users' events and the lists that it showed.
+"""
 
 import re
 from pathlib import Path
@@ -12,7 +15,7 @@ _POSTGRES = re.compile(r"postgres(ql)?(\+\w+)?://", re.IGNORECASE)
 
 
 def open_database(address: str) -> LiveDatabase[Any]:
-    """`address` is a postgresql:// URL or a file's path. Nothing is reached yet."""
+    """Returns the database at `address`, a postgresql:// URL or a file's path, without connecting."""
     if scheme := _POSTGRES.match(address):
         require_extra("psycopg", "postgres", "Live stores in PostgreSQL")
         from sqlrec_runtime.live.postgres import PostgresDatabase

@@ -1,4 +1,8 @@
-"""What the live store needs of SQLite or PostgreSQL, and the connections that threads share."""
+"""The interface that the live store needs of SQLite or PostgreSQL, with a pool of connections.
+
+The live store keeps users' events and a log of the recommendation lists that a server showed.
+`store.py` has its queries, and `sqlite.py` and `postgres.py` implement this interface.
+"""
 
 import os
 from abc import ABC, abstractmethod
@@ -13,7 +17,7 @@ from sqlrec_runtime.live.schema import SCHEMA_VERSION, EventRow, ListRow
 Row = Sequence[Any]
 Parameters = Sequence[object]
 
-# The most seconds that a statement may take
+# Time limits for one statement: while a request waits for its list, by default, and for FORGET
 LIST_SECONDS = 1.0
 USUAL_SECONDS = 10.0
 ERASING_SECONDS = 3600.0
@@ -21,11 +25,11 @@ _MAX_IDLE_CONNECTIONS = 8
 
 
 class LiveStoreError(Error):
-    """The live store did not do what was asked. It may be away or full, and that may pass."""
+    """An operation on the live store failed. The cause may pass, like an outage or a full disk."""
 
 
 class UnusableLiveStoreError(LiveStoreError):
-    """Waiting will not help, as with a wrong password or a file that is no database."""
+    """A failure that waiting will not mend, such as a wrong password or a file that is no database."""
 
 
 class _Closable(Protocol):
@@ -36,46 +40,57 @@ Connection = TypeVar("Connection", bound=_Closable)
 
 
 class LiveDatabase(ABC, Generic[Connection]):
-    """Statements mark their parameters with ?. Each is a transaction of its own."""
+    """A database that threads share. SQL marks its parameters with `?`.
 
-    title: str  # For messages. It holds no secret.
+    Each statement is a transaction of its own.
+    """
+
+    title: str  # Names the database in messages, so it holds no password
     is_remote: bool
     driver_errors: tuple[type[Exception], ...]
 
     def __init__(self) -> None:
-        # By process, since a connection must be neither used nor closed after a fork.
+        # Idle connections by process id, since a connection must be neither used nor closed after a
+        # fork.
         self._idle: dict[int, deque[Connection]] = {}
 
     @abstractmethod
     def exists(self) -> bool:
-        """Whether the tables are there. It does not make them, as every other method does."""
+        """Whether the tables are there. Unlike the other methods, this one does not create them."""
 
     @abstractmethod
     def rows(
         self, sql: str, parameters: Parameters = (), seconds: float = USUAL_SECONDS
     ) -> list[Row]:
-        """The result of a query."""
+        """Runs a query and returns its rows. `seconds` is the time limit on a remote database."""
 
     def rows_for_a_list(
         self, columns: Sequence[str], source: str, parameters: Parameters
     ) -> list[Row]:
-        """SELECT columns FROM source, in any order, for a request that waits for it."""
+        """Runs SELECT `columns` FROM `source` for a request that waits, with a short time limit.
+
+        The rows may come in any order.
+        """
         return self.rows(f"SELECT {', '.join(columns)} FROM {source}", parameters, LIST_SECONDS)
 
     def columns(self, names: Sequence[str], source: str) -> Sequence[Sequence[Any]]:
-        """SELECT names FROM source, in any order, with a sequence for each column. It is for many rows."""
+        """Runs SELECT `names` FROM `source`, and returns a sequence of values for each column.
+
+        This is the method for reading many rows. They may come in any order.
+        """
         rows = self.rows(f"SELECT {', '.join(names)} FROM {source}")
         return list(zip(*rows, strict=True)) or [() for _ in names]
 
     @abstractmethod
     def change(self, sql: str, parameters: Parameters = (), seconds: float = USUAL_SECONDS) -> int:
-        """Runs a statement that writes, and returns the count of its rows."""
+        """Runs a statement that writes, and returns how many rows it changed."""
 
     @abstractmethod
     def insert(self, table: str, rows: Sequence[EventRow] | Sequence[ListRow]) -> None:
-        """All rows or none, but for those whose key is taken. They are on disk when it returns.
+        """Inserts the rows in one transaction, and returns once they are on disk.
 
-        Rows get their numbers in the order of the commits, so a reader can follow them by number.
+        A row whose unique key is taken is skipped. Rows get their `number` in the order of the
+        commits, so a reader can find the new rows by that column.
         """
 
     @abstractmethod
@@ -92,17 +107,19 @@ class LiveDatabase(ABC, Generic[Connection]):
 
     @abstractmethod
     def _connect(self) -> Connection:
-        """A new connection, to a database that has the tables."""
+        """Opens a new connection, and creates the tables if they are missing."""
 
     @abstractmethod
-    def _is_sound(self, connection: Connection) -> bool:
+    def _is_usable(self, connection: Connection) -> bool:
         """Whether an idle connection still leads to the database."""
 
     @abstractmethod
-    def _explained(self, error: Exception) -> LiveStoreError: ...
+    def _translate_error(self, error: Exception) -> LiveStoreError:
+        """Turns a driver's error into one whose message says what to check."""
 
     @contextmanager
     def _connection(self) -> Iterator[Connection]:
+        """Lends a connection from the pool. After any error it is closed instead of reused."""
         idle = self._idle.setdefault(os.getpid(), deque())
         connection = None
         try:
@@ -112,7 +129,7 @@ class LiveDatabase(ABC, Generic[Connection]):
             if connection is not None:
                 self._close(connection)
             if isinstance(error, self.driver_errors):
-                raise self._explained(error) from None
+                raise self._translate_error(error) from None
             raise
         if len(idle) < _MAX_IDLE_CONNECTIONS:
             idle.append(connection)
@@ -120,10 +137,13 @@ class LiveDatabase(ABC, Generic[Connection]):
             self._close(connection)
 
     def _idle_connection(self, idle: deque[Connection]) -> Connection | None:
+        """Takes a working connection from the pool, and closes the broken ones that it meets."""
         with suppress(IndexError):  # Another thread may take the last one at any moment.
-            while not self._is_sound(connection := idle.pop()):
+            while True:
+                connection = idle.pop()
+                if self._is_usable(connection):
+                    return connection
                 self._close(connection)
-            return connection
         return None
 
     def _close(self, connection: Connection) -> None:

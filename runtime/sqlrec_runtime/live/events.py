@@ -1,4 +1,7 @@
-"""Takes events in: checks a batch, and returns once it is on disk."""
+"""Takes in the events of POST /v1/events: checks a batch, and writes it to the live store.
+
+An event is a user's interaction with an item. Times are microseconds since 1970.
+"""
 
 import threading
 from collections.abc import Sequence
@@ -18,6 +21,8 @@ _LARGEST_VALUE = 1e100  # So that sums of squares stay finite
 
 
 class SentEvent(Protocol):
+    """An event as a client sent it. `serving/schemas.py` describes the fields."""
+
     @property
     def user(self) -> object: ...
     @property
@@ -36,25 +41,27 @@ class SentEvent(Protocol):
 
 @dataclass
 class _Commit:
+    """The rows of one transaction, and its outcome for the requests that wait for it."""
+
     rows: list[EventRow] = field(default_factory=list)
     has_ended: threading.Event = field(default_factory=threading.Event)
-    fault: str | None = "The commit was cut short."
+    fault: str | None = "The commit was cut short."  # None once it has worked
 
 
 class EventIntake:
-    """Requests that arrive during one commit share the next."""
+    """Writes events by group commit: requests that arrive during one commit share the next."""
 
     def __init__(self, store: LiveStore, report: Report) -> None:
         self._store = store
         self._report = report
         self._health = Health("events", store.check_writing, report)
         self._clock = ArrivalClock()
-        self._next = _Commit()
-        self._joining = threading.Lock()
-        self._committing = threading.Lock()
+        self._next = _Commit()  # The commit that new rows join
+        self._joining = threading.Lock()  # Guards `_next`
+        self._committing = threading.Lock()  # Lets one commit run at a time
 
     def checked(self, events: Sequence[SentEvent]) -> list[EventRow]:
-        """Raises a RequestError if any one of them cannot be stored."""
+        """Converts events to rows. Raises a RequestError if any one of them cannot be stored."""
         rows = []
         for event, arrived in zip(events, self._clock.times_for(len(events)), strict=True):
             give_way()
@@ -65,6 +72,10 @@ class EventIntake:
         return rows
 
     def store(self, rows: list[EventRow]) -> None:
+        """Returns once the rows are on disk, or raises a LiveStoreError.
+
+        The first thread to join a commit runs it, and the others wait for it.
+        """
         if not rows:
             return
         with self._joining:
@@ -72,12 +83,12 @@ class EventIntake:
             is_first = not commit.rows
             commit.rows += rows
         if is_first:
-            self._carry_out(commit)
+            self._run_commit(commit)
         commit.has_ended.wait()
         if commit.fault is not None:
             raise LiveStoreError(commit.fault)
 
-    def _carry_out(self, commit: _Commit) -> None:
+    def _run_commit(self, commit: _Commit) -> None:
         try:
             with self._committing:
                 with self._joining:
@@ -97,7 +108,8 @@ def _row_of(event: SentEvent, arrived: int) -> EventRow:
         time = arrived if event.time is None or event.time == "" else microseconds_of(event.time)
     except ValueError as advice:
         raise Error(f"its time is {event.time!r:.60}. Leave it out, or {advice}.") from None
-    if time > arrived + DAY:  # The client's clock is wrong. No later refund could undo this event.
+    # A time this far ahead comes from a wrong clock, and no later refund could undo the event.
+    if time > arrived + DAY:
         time = arrived
     if event.value is not None and abs(event.value) > _LARGEST_VALUE:
         raise Error(f"its value is beyond {_LARGEST_VALUE:g}. Send a smaller one, or none.")
@@ -116,11 +128,13 @@ def _row_of(event: SentEvent, arrived: int) -> EventRow:
 
 
 def _optional_text(name: str, value: object) -> str | None:
-    """Forms and trackers send an empty text for what they lack."""
+    """As `_text`, but an empty text becomes None: forms and trackers send one for a missing value."""
     return None if value is None or not id_text(value) else _text(name, value)
 
 
 def _text(name: str, value: object) -> str:
-    if not is_storable(text := id_text(value)):
+    """Returns the value as the store spells it. `name` is the event's field, for the error."""
+    text = id_text(value)
+    if not is_storable(text):
         raise Error(f"its {name} must have 1 to {MAX_TEXT_BYTES:,} bytes, and no NUL character.")
     return text

@@ -1,4 +1,10 @@
-"""Counts that follow the live store: what sells now, and how often each item is shown."""
+"""Counts that a server keeps up to date by reading the live store's new rows.
+
+The live store holds users' events and the log of the lists that were shown. Its rows have a rising
+`number`, by which a reader remembers how far it has come. `LiveTrends` counts events into a model's
+signals of what sells now. `ShownCounts` counts how often each item was listed, so that exploration
+can favour the rarely shown. Times are microseconds since 1970.
+"""
 
 import threading
 import time
@@ -23,13 +29,16 @@ from sqlrec_runtime.spec.values.moments import DAY, wall_clock
 if TYPE_CHECKING:
     from sqlrec_runtime.recommending.signals.items import ItemSignals
 
+# The shortest pauses between two reads
 _TREND_SECONDS = 5.0
 _EXPOSURE_SECONDS = 1.0
-_REST_FACTOR = 50  # A large catalogue is counted less often, so that it takes a fiftieth of a core.
+# The pause grows by this many times the CPU time of recomputing the signals, so that a large
+# catalogue takes at most a fiftieth of a core.
+_REST_FACTOR = 50
 _EVENTS_AT_A_TIME = 2000
 _LISTS_AT_A_TIME = 500
-_REMEMBERED_LISTS = 10_000
-_REMEMBERED_EVENTS = 50_000
+_REMEMBERED_LISTS = 10_000  # The most lists that one read counts, and the counts' half-life
+_REMEMBERED_EVENTS = 50_000  # A repeat is recognized among at least this many latest events.
 
 
 class Follower(ABC):
@@ -42,6 +51,7 @@ class Follower(ABC):
 
     @property
     def is_due(self) -> bool:
+        """Whether the pause since the last read is over, and no thread is reading now."""
         return time.monotonic() >= self._due and not self._reading.locked()
 
     def catch_up(self, store: LiveStore) -> None:
@@ -54,7 +64,10 @@ class Follower(ABC):
 
 
 class LiveTrends(Follower):
-    """For one version. `signals` is None until an event has come that it was not trained on."""
+    """One model version's signals of what sells, updated with everyone's live events.
+
+    `signals` is None until an event has come that the version was not trained on.
+    """
 
     def __init__(self, model: ListModel) -> None:
         from sqlrec_runtime.recommending.signals.trends import Trends
@@ -74,6 +87,7 @@ class LiveTrends(Follower):
 
     def _read_new_rows(self, store: LiveStore) -> None:
         numbers = store.numbers_in(EVENTS)
+        # Start afresh on the first read, or if the numbers fell because the store was replaced.
         if self._next_number is None or self._next_number > numbers.stop > 0:
             self._next_number = self._first_after_training(store, numbers)
         query = f"""SELECT user_id, item_id, kind, time, arrived, number FROM {EVENTS}
@@ -82,7 +96,8 @@ class LiveTrends(Follower):
         for rows in store.pages(query, unread, _EVENTS_AT_A_TIME, [self._earliest]):
             if new_rows := self._unseen(rows):
                 self._count(new_rows)
-            self._next_number = rows[-1][-1] + 1
+            last_number = rows[-1][-1]
+            self._next_number = last_number + 1
         self._next_number = max(self._next_number, numbers.stop)
         if self._is_changed:
             started = time.thread_time()
@@ -93,7 +108,10 @@ class LiveTrends(Follower):
             self._due += _REST_FACTOR * (time.thread_time() - started)
 
     def _first_after_training(self, store: LiveStore, numbers: range) -> int:
-        """Skips the events that arrived well before the training's last one happened."""
+        """Returns the number of the first row to read, found by bisection.
+
+        That skips the events that arrived over a day before the training's last one happened.
+        """
         query = f"SELECT arrived FROM {EVENTS} WHERE number >= ? ORDER BY number LIMIT 1"
 
         def arrival(number: int) -> int:
@@ -103,10 +121,11 @@ class LiveTrends(Follower):
         return numbers.start + bisect_left(numbers, self._earliest - DAY, key=arrival)
 
     def _unseen(self, rows: list[Row]) -> list[Row]:
-        """A client that sends one event again and again must not make a trend."""
+        """Drops repeated events, so that a client that sends one again and again makes no trend."""
         unseen = []
         for row in rows:
-            if (key := hash(tuple(row[:4]))) not in self._seen:
+            key = hash(tuple(row[:4]))  # The user, item, kind and time
+            if key not in self._seen:
                 self._seen[key] = None
                 unseen.append(row)
         if len(self._seen) > 2 * _REMEMBERED_EVENTS:
@@ -114,9 +133,10 @@ class LiveTrends(Follower):
         return unseen
 
     def _count(self, rows: list[Row]) -> None:
-        _, texts, names, times, arrivals, _ = zip(*rows, strict=True)
-        items = self._items.numbers(ids_table(self._items.names, texts))
-        kinds = np.array(list(map(self._history.kind_number, names)))
+        """Adds to the trends the events that are new to the model and have an item and kind it knows."""
+        _, item_ids, kind_names, times, arrivals, _ = zip(*rows, strict=True)
+        items = self._items.numbers(ids_table(self._items.names, item_ids))
+        kinds = np.array(list(map(self._history.kind_number, kind_names)))
         happened = np.array(times)
         arrived = np.array(arrivals)
         is_after_training = happened >= self._trained_until + self._history.resolution
@@ -131,7 +151,11 @@ class LiveTrends(Follower):
 
 
 class ShownCounts(Follower):
-    """How often each item of an index was in the logged lists. Earlier lists count less and less."""
+    """How often each item was in the logged lists. Older lists count less and less.
+
+    `counts` has an entry for each place (position) of the `ItemIndex`. It is replaced and never
+    changed in place, so a caller can tell new counts by their identity.
+    """
 
     def __init__(self, items: ItemIndex) -> None:
         super().__init__(_EXPOSURE_SECONDS)
@@ -145,7 +169,8 @@ class ShownCounts(Follower):
         shown: Counter[str] = Counter()
         query = f"SELECT items FROM {LISTS} WHERE number BETWEEN ? AND ?"
         for rows in store.pages(query, unread, _LISTS_AT_A_TIME):
-            shown.update(item for (items,) in rows for item in msgspec.json.decode(items))
+            for (items_json,) in rows:
+                shown.update(msgspec.json.decode(items_json))
         self._next_number = numbers.stop
         if not shown:
             return

@@ -1,4 +1,9 @@
-"""Tells the log and the metrics when the live store fails, and keeps requests from a store that hangs."""
+"""Reports failures of the live store, and keeps requests from waiting for a store that hangs.
+
+The live store is the database of users' events and logged lists. Its three operations are watched
+apart: reading for a list, writing events, and writing the log of lists. A fact is a small record
+that a server turns into metrics.
+"""
 
 import threading
 import time
@@ -12,6 +17,7 @@ from sqlrec_runtime.spec.events import Notice
 
 _SLOW_SECONDS = 0.5
 _PROBE_PAUSE_SECONDS = 0.2
+# For each operation, what a user notices while it fails
 OPERATIONS = {
     "reading": "Lists come from the stored history alone.",
     "events": "Events are refused.",
@@ -20,7 +26,7 @@ OPERATIONS = {
 
 
 class LiveOutcome(NamedTuple):
-    """It is reported at the start, for each failure, and for the first success after one."""
+    """Whether an operation works. It is reported at the start, on each failure, and on recovery."""
 
     operation: str
     worked: bool
@@ -31,6 +37,8 @@ class EventsAccepted(NamedTuple):
 
 
 class ListsDropped(NamedTuple):
+    """Lists were not logged, because too many already waited in memory."""
+
     lists: int
 
 
@@ -39,21 +47,23 @@ Report = Callable[[LiveFact], None]
 
 
 class Health:
-    """Of one operation. After a quick failure each request tries again, since that costs little.
+    """A circuit breaker for one operation on the live store.
 
-    After a slow one, all fail at once until `probe` has worked in the background.
+    After a quick failure each request tries again, since that costs little. After a slow one, all
+    requests fail at once until `probe`, which a background thread keeps calling, has worked.
     """
 
     def __init__(self, operation: str, probe: Callable[[], object], report: Report) -> None:
         self._operation = operation
         self._probe = probe
         self._report = report
-        self._fault: str | None = None
-        self._probing = threading.Lock()
+        self._fault: str | None = None  # The last error's message, or None while the store works
+        self._probing = threading.Lock()  # Held while the breaker is open
         report(LiveOutcome(operation, worked=True))
 
     @contextmanager
     def watching(self) -> Iterator[None]:
+        """Wraps one use of the store, and records its outcome. Raises at once while the store hangs."""
         started = time.monotonic()
         try:
             if self._probing.locked():
@@ -68,12 +78,13 @@ class Health:
             emit(Notice(f"The live store works again, for {self._operation}."))
 
     def note_failure(self, error: LiveStoreError, was_slow: bool) -> None:
+        """Reports a failure, and opens the breaker if it was slow. Only the first in a row is logged."""
         self._report(LiveOutcome(self._operation, worked=False))
-        is_news = self._fault is None
+        is_first_failure = self._fault is None
         self._fault = str(error)
         if was_slow and self._probing.acquire(blocking=False):
             threading.Thread(target=self._probe_until_it_works, daemon=True).start()
-        if is_news:
+        if is_first_failure:
             with suppress(OSError):  # The log may lie on the same full disk.
                 emit(Notice(f"{error} {OPERATIONS[self._operation]}", warning=True))
 

@@ -1,4 +1,7 @@
-"""Ids as the live store keeps them: one text for all spellings, so that 7 and "7" are one user."""
+"""Converts users' and items' ids to the text that the live store keeps, and back.
+
+All spellings of an id give one text, so that 7 and "7" are one user. `data/ids.py` has that rule.
+"""
 
 import json
 import re
@@ -12,28 +15,34 @@ from sqlrec_runtime.data.ids import MAY_BE_UNTIDY, written_ids
 from sqlrec_runtime.data.values import plain
 
 MAX_TEXT_BYTES = 1000  # PostgreSQL cannot index much longer texts.
+# Matches the texts that the rule might spell differently. Any other text skips the slow conversion.
 _MAY_BE_UNTIDY = re.compile(MAY_BE_UNTIDY)
 
 
 def id_text(value: object) -> str:
-    """An id of several columns becomes a JSON array of its parts' texts."""
+    """Returns the id's text, empty for None. An id of several columns is a JSON array of texts."""
     if not isinstance(value, list | tuple):
         return _part_text(value) or ""
     return _joined([_part_text(part) for part in value])
 
 
 def id_texts(ids: pa.Table) -> list[str]:
-    """`id_text` for each row."""
+    """Returns `id_text` for each row of a table that has just the id's columns."""
     columns = [written_ids(plain(column)).to_pylist() for column in ids.columns]
     return [_joined(list(parts)) for parts in zip(*columns, strict=True)]
 
 
 def ids_table(names: Sequence[str], texts: Sequence[str]) -> pa.Table:
-    """The ids as columns of text. One with another number of parts is NULL."""
+    """Turns id texts back into a table with a text column for each of `names`.
+
+    An id with another number of parts becomes a row of NULLs.
+    """
     if len(names) == 1:
         return pa.Table.from_arrays([pa.array(texts, pa.string())], list(names))
     rows = [_parts_of(text, len(names)) for text in texts]
-    columns = [pa.array([row[place] for row in rows], pa.string()) for place in range(len(names))]
+    columns = [
+        pa.array([row[position] for row in rows], pa.string()) for position in range(len(names))
+    ]
     return pa.Table.from_arrays(columns, list(names))
 
 
@@ -43,6 +52,7 @@ def is_integer(value: object) -> bool:
 
 
 def is_storable(text: str) -> bool:
+    """Whether both SQLite and PostgreSQL can store and index this text as an id."""
     return 0 < len(text.encode()) <= MAX_TEXT_BYTES and "\0" not in text
 
 
@@ -56,12 +66,14 @@ def _part_text(value: object) -> str | None:
 
 
 def _joined(parts: list[str | None]) -> str:
+    """Joins the texts of an id's parts. An id whose parts are all empty gives an empty text."""
     if len(parts) == 1 or not any(parts):
         return next(filter(None, parts), "")
     return json.dumps(parts, ensure_ascii=False)
 
 
 def _parts_of(text: str, count: int) -> list[str | None]:
+    """Splits a JSON array into `count` parts. Any other text gives `count` times None."""
     with suppress(ValueError):
         parts = json.loads(text)
         is_id = isinstance(parts, list) and all(isinstance(part, str | None) for part in parts)

@@ -1,4 +1,9 @@
-"""The log of lists. A list waits in memory for a moment, so that its reply need not wait for the disk."""
+"""Logs each recommendation list that was shown into the live store.
+
+A list first waits in memory, so that its reply need not wait for the disk. A server's background
+thread calls `ListLog.write` to store the waiting lists in batches. Experiments, the console and the
+option skip_shown read the log.
+"""
 
 import math
 import os
@@ -28,25 +33,28 @@ MAX_WAITING_BYTES = 64_000_000
 _LIST_BYTES = 400
 _ITEM_BYTES = 100
 _LISTS_IN_A_COMMIT = 2000
-_LAST_TRY_SECONDS = 3
+_LAST_TRY_SECONDS = 3  # How long `close` keeps trying a store that fails
 
 
 def new_request_id() -> str:
-    """It begins with the time, so that the log's index grows only at its end."""
+    """Returns a new id for a list. It begins with the time, so the log's index grows only at its end."""
     return f"{wall_clock():014x}{os.urandom(9).hex()}"
 
 
 class ShownList(NamedTuple):
+    """A list as it was served. `row` converts it for the store."""
+
     request_id: str
-    time: int
+    time: int  # In microseconds since 1970
     user: object
     is_guest: bool | None  # None for similar items
     model: str
     version: int
     items: list[object]
     scores: list[float | None]
+    # The chance that each item had of its position, or None if nothing was left to chance
     propensities: Sequence[float | None] | None = None
-    item_arms: list[str | None] | None = None
+    item_arms: list[str | None] | None = None  # In an interleaved list, the arm of each item
     experiment: str | None = None
     arm: str | None = None
     treatment_failed: bool = False
@@ -73,18 +81,21 @@ class ShownList(NamedTuple):
 
 
 class ListLog:
+    """The queue of lists that wait to be written. Threads may share it."""
+
     def __init__(self, store: LiveStore, report: Report) -> None:
         self._store = store
         self._report = report
         self._health = Health("lists", store.check_writing, report)
         self._waiting: deque[ShownList] = deque()
         self._waiting_bytes = 0
-        self._has_dropped = False
-        self._write_began = math.inf
-        self._changing = threading.Lock()
-        self._writing = threading.Lock()
+        self._has_dropped = False  # Whether drops were warned of since the last write
+        self._write_began = math.inf  # Infinite while no write is under way
+        self._changing = threading.Lock()  # Guards the queue
+        self._writing = threading.Lock()  # Lets one write run at a time
 
     def add(self, shown: ShownList) -> None:
+        """Queues a list, or drops it if the queue holds MAX_WAITING_BYTES."""
         with self._changing:
             has_room = self._waiting_bytes < MAX_WAITING_BYTES
             if has_room:
@@ -94,15 +105,12 @@ class ListLog:
             self._report(ListsDropped(1))
             if not self._has_dropped:
                 self._has_dropped = True
-                emit(
-                    Notice(
-                        "Too many lists wait for the live store, so new ones are not logged.", True
-                    )
-                )
+                text = "Too many lists wait for the live store, so new ones are not logged."
+                emit(Notice(text, warning=True))
 
     def write(self) -> bool:
-        """Writes the lists that wait now. If the store fails, they go on waiting, and it returns False."""
-        commits = -(-len(self._waiting) // _LISTS_IN_A_COMMIT)
+        """Writes the waiting lists. If the store fails, returns False and leaves them in the queue."""
+        commits = math.ceil(len(self._waiting) / _LISTS_IN_A_COMMIT)
         with suppress(LiveStoreError):
             for _ in range(commits):
                 self._write_some()
@@ -110,13 +118,14 @@ class ListLog:
         return False
 
     def write_for_a_request(self) -> None:
-        """As `write`, but it does not wait long for a store that hangs."""
+        """As `write`, but waits at most LIST_SECONDS, and not at all if another write already hangs."""
         if self._waiting and time.monotonic() < self._write_began + LIST_SECONDS:
             writer = threading.Thread(target=self.write, daemon=True)
             writer.start()
             writer.join(LIST_SECONDS)
 
     def close(self) -> None:
+        """Writes the waiting lists with a few retries, and warns of any that are lost."""
         deadline = time.monotonic() + _LAST_TRY_SECONDS
         while not self.write() and time.monotonic() < deadline:
             time.sleep(0.1)
@@ -125,6 +134,7 @@ class ListLog:
             emit(Notice(f"The live store has failed, so {lost} could not be logged.", warning=True))
 
     def _write_some(self) -> None:
+        """Writes one commit of the oldest lists. They leave the queue only once that has worked."""
         with self._writing:
             with self._changing:
                 lists = list(islice(self._waiting, _LISTS_IN_A_COMMIT))

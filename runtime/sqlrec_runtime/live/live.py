@@ -1,4 +1,13 @@
-"""One process's use of the live store. A list is made whether or not the store answers."""
+"""`Live` is all that one server worker, or one `load_model(live=True)`, does with the live store.
+
+The live store is the database of users' events and of the lists that were shown. `Live` takes
+events in, logs lists, and reads what a list needs: the user's events, the trends of what sells, and
+how often items were shown. A failed read gives empty or older data, so a list is made whether or
+not the store answers.
+
+A hold is a named entry in the store that keeps rows from being removed for their age. Experiments
+set holds on the rows that their results need.
+"""
 
 import math
 import threading
@@ -26,25 +35,31 @@ from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.values.durations import DAY_SECONDS, seconds_of_length
 from sqlrec_runtime.spec.values.moments import DAY, SECOND, wall_clock
 
+# The pauses of the upkeep threads, in seconds
 _LOG_SECONDS = 0.1
 _UPKEEP_SECONDS = 0.25
 _REMOVAL_SECONDS = 60.0
 _PAUSE_BETWEEN_REMOVALS = 0.05
-_CLOSING_SECONDS = 2.0
 
-# By a hold's name: the time from which it keeps the rows, or None to release it
+_CLOSING_SECONDS = 2.0  # How long `close` waits for those threads
+
+# By a hold's name: the time from which it keeps the rows (microseconds), or None to release it
 Holds = Mapping[str, int | None]
 
 
 class LiveUser(NamedTuple):
-    """What the live store has on the user who asks."""
+    """What the live store has on the user who asks for a list."""
 
     events: list[UsersEvent]
     shown: set[str]  # The items that skip_shown leaves out
 
 
 class Live:
-    """Threads may share it. Without `follows_trends`, what sells stays as it was in training."""
+    """One process's access to the live store. Threads may share it.
+
+    Without `follows_trends`, the signals of what sells stay as they were in training. `report` gets
+    the facts for the server's metrics.
+    """
 
     def __init__(
         self, address: str, follows_trends: bool = True, report: Report = lambda _: None
@@ -64,16 +79,15 @@ class Live:
             is_new = not store.database.exists()
             store.check()
             if is_new:
-                emit(
-                    Notice(f"The live store {store.database.title} is new, and has no events yet.")
-                )
+                text = f"The live store {store.database.title} is new, and has no events yet."
+                emit(Notice(text))
         except UnusableLiveStoreError:
             raise
         except LiveStoreError as error:  # A server must be able to start while the store is away.
             self._reading.note_failure(error, was_slow=False)
 
     def start_upkeep(self, kept_days: float) -> None:
-        """For a server. Threads then write the log, follow the trends and remove old rows."""
+        """Starts a server's threads that write the log, follow trends and holds, and remove old rows."""
         removal_seconds = min(_REMOVAL_SECONDS, max(kept_days * DAY_SECONDS / 4, _UPKEEP_SECONDS))
         self._repeat(self.lists.write, _LOG_SECONDS)
         self._repeat(self._follow_trends, _UPKEEP_SECONDS)
@@ -81,7 +95,7 @@ class Live:
         self._repeat(lambda: self._remove_older_than(kept_days), removal_seconds)
 
     def hold_rows(self, holds: Holds) -> None:
-        """The upkeep sets and releases them, before it removes any row."""
+        """Says which holds are wanted. The upkeep sets and releases them before it removes any row."""
         self._wanted_holds = holds
 
     def close(self) -> None:
@@ -93,47 +107,53 @@ class Live:
         self.store.database.close()
 
     def user(self, user: object, skip_shown: object = None) -> LiveUser:
+        """Reads a user's live events, and the items shown to them within the time `skip_shown`.
+
+        Both are empty for a guest, or if the store fails.
+        """
         since = None if skip_shown is None else _shown_since(skip_shown, user)
-        text = "" if user is None else id_text(user)
-        if is_storable(text):
-            if since is not None:
+        user_id = "" if user is None else id_text(user)
+        if is_storable(user_id):
+            if since is not None:  # The user's previous page may still wait in memory.
                 self.lists.write_for_a_request()
             with suppress(LiveStoreError), self._reading.watching():
-                shown = set() if since is None else self.store.shown_to(text, since)
-                return LiveUser(self.store.events_of(text), shown)
+                shown = set() if since is None else self.store.shown_to(user_id, since)
+                return LiveUser(self.store.events_of(user_id), shown)
         return LiveUser([], set())
 
     def trends(self, model: ListModel) -> ItemSignals | None:
-        """The model's signals of what sells, if live events have changed them."""
+        """Returns the model's signals of what sells, or None unless live events have changed them."""
         if not self._follows_trends or not model.signals.items.fadings:
             return None
         if (trends := self._trends.get(model)) is None:
             trends = self._trends.setdefault(model, LiveTrends(model))
-        if not self._upkeep:
+        if not self._upkeep:  # Outside a server, no thread reads the new events.
             self._catch_up(trends)
         return trends.signals
 
     def follow_trends_of(self, models: Iterable[ListModel]) -> None:
-        """So that a version's first list need not be the one that starts the count."""
+        """Starts following these models' trends, so that their first lists already have them."""
         for model in models:
             if model.follows_trends:
                 self.trends(model)
 
     def exposures(self, items: ItemIndex) -> np.ndarray:
+        """Returns how often each item of the index was shown lately."""
         if (exposures := self._exposures.get(items)) is None:
             exposures = self._exposures.setdefault(items, ShownCounts(items))
         self._catch_up(exposures)
         return exposures.counts
 
-    def _catch_up(self, counts: Follower) -> None:
-        if counts.is_due:
+    def _catch_up(self, follower: Follower) -> None:
+        if follower.is_due:
             with suppress(LiveStoreError), self._reading.watching():
-                counts.catch_up(self.store)
+                follower.catch_up(self.store)
 
     def _follow_trends(self) -> None:
-        for model in self._trends.keyrefs():
-            if (held := model()) is not None:
-                self._catch_up(self._trends[held])
+        for weak_model in self._trends.keyrefs():
+            model = weak_model()
+            if model is not None:
+                self._catch_up(self._trends[model])
 
     def _follow_holds(self) -> None:
         if self._wanted_holds != self._applied_holds:
@@ -141,14 +161,14 @@ class Live:
                 self._apply_holds()
 
     def _apply_holds(self) -> None:
-        wanted = self._wanted_holds
-        held = self.store.holds() if wanted else {}
-        for name, since in wanted.items():
-            if since is None and name in held:
+        wanted_holds = self._wanted_holds
+        stored_holds = self.store.holds() if wanted_holds else {}
+        for name, since in wanted_holds.items():
+            if since is None and name in stored_holds:
                 self.store.release(name)
-            elif since is not None and name not in held:
+            elif since is not None and name not in stored_holds:
                 self.store.hold(name, since)
-        self._applied_holds = wanted
+        self._applied_holds = wanted_holds
 
     def _remove_older_than(self, days: float) -> None:
         cutoff = max(0, wall_clock() - round(days * DAY))
@@ -158,6 +178,8 @@ class Live:
                 time.sleep(_PAUSE_BETWEEN_REMOVALS)
 
     def _repeat(self, work: Callable[[], object], pause_seconds: float) -> None:
+        """Starts a thread that calls `work` now, and again after each pause until `close`."""
+
         def run() -> None:
             work()
             while not self._is_closed.wait(pause_seconds):
@@ -169,6 +191,7 @@ class Live:
 
 
 def _shown_since(length: object, user: object) -> int:
+    """Checks the option skip_shown, a length of time, and returns the moment that long ago."""
     if user is None:
         raise RequestError("skip_shown needs a user. For a guest, send a session's id as the user.")
     try:

@@ -1,4 +1,7 @@
-"""The live store in PostgreSQL, which servers on several machines share."""
+"""The live store's backend for PostgreSQL, which servers on several machines can share.
+
+The live store keeps users' events and the log of lists. `LiveDatabase` documents the methods.
+"""
 
 import math
 import re
@@ -31,13 +34,17 @@ from sqlrec_runtime.live.schema import (
 )
 
 _CONNECT_SECONDS = 2
+# Matches the messages of errors that trying again will not mend
 _LASTING_FAULTS = re.compile(
     "authentication|no password|pg_hba|does not exist|permission denied|no schema has been selected"
 )
 
 
 class _Connection(psycopg.Connection[Any]):
-    """A server that hangs would ignore its own statement_timeout, so the client keeps the time."""
+    """A connection whose statements fail once `deadline`, a `time.monotonic()` value, has passed.
+
+    A server that hangs would ignore its own statement_timeout, so the client keeps the time.
+    """
 
     deadline = math.inf
 
@@ -45,14 +52,17 @@ class _Connection(psycopg.Connection[Any]):
         return super().wait(self._until_deadline(gen), *args, **kwargs)
 
     def _until_deadline(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        """psycopg resumes this ten times a second, whether or not the server has answered."""
+        """Wraps one of psycopg's I/O generators, and raises if the deadline passes while it waits.
+
+        psycopg resumes the generator ten times a second, whether or not the server has answered.
+        """
         try:
-            wanted = next(steps)
+            awaited = next(steps)
             while True:
-                ready = yield wanted
+                ready = yield awaited
                 if not ready and time.monotonic() > self.deadline:
                     raise psycopg.OperationalError("it did not answer in time")
-                wanted = steps.send(ready)
+                awaited = steps.send(ready)
         except StopIteration as finished:
             return finished.value
 
@@ -83,7 +93,7 @@ class PostgresDatabase(LiveDatabase[_Connection]):
             with self._bare_connection() as connection:
                 return _has_tables(connection)
         except psycopg.Error as error:
-            raise self._explained(error) from None
+            raise self._translate_error(error) from None
 
     def rows(
         self, sql: str, parameters: Parameters = (), seconds: float = USUAL_SECONDS
@@ -97,7 +107,9 @@ class PostgresDatabase(LiveDatabase[_Connection]):
 
     def insert(self, table: str, rows: Sequence[EventRow] | Sequence[ListRow]) -> None:
         columns = ", ".join(rows[0]._fields)
-        # It is one statement, so a client that hangs cannot hold the lock that orders the commits.
+        # The advisory lock makes rows get their numbers in the order of the commits, and
+        # synchronous_commit puts them on disk. It is all one statement, so that a client that hangs
+        # cannot hold the lock.
         sql = f"""
             WITH turn AS MATERIALIZED (
                 SELECT pg_advisory_xact_lock('{table}'::regclass::oid::bigint),
@@ -123,6 +135,7 @@ class PostgresDatabase(LiveDatabase[_Connection]):
             yield connection
 
     def _bare_connection(self) -> _Connection:
+        """Connects without looking for the tables."""
         # Without prepared statements, it also works through PgBouncer.
         connection = _Connection.connect(autocommit=True, prepare_threshold=None, **self._settings)
         connection.deadline = time.monotonic() + USUAL_SECONDS
@@ -139,14 +152,14 @@ class PostgresDatabase(LiveDatabase[_Connection]):
             raise
         return connection
 
-    def _is_sound(self, connection: _Connection) -> bool:
-        """A server sends an idle connection nothing but its farewell."""
+    def _is_usable(self, connection: _Connection) -> bool:
+        """Anything to read means a closed connection: a server sends an idle one nothing else."""
         poller = select.poll()
         poller.register(connection.fileno(), select.POLLIN)
         return not poller.poll(0)
 
-    def _explained(self, error: Exception) -> LiveStoreError:
-        # Its later lines may quote a row.
+    def _translate_error(self, error: Exception) -> LiveStoreError:
+        # Only the first line is shown, since the later ones may quote a row.
         cause = str(error).partition("\n")[0].rstrip(".")
         if _LASTING_FAULTS.search(cause):
             return UnusableLiveStoreError(

@@ -1,4 +1,8 @@
-"""The live store's tables and their rows. Ids are as `ids.py` spells them, and times are microseconds."""
+"""The tables of the live store, where a server keeps users' events and the lists that it showed.
+
+Ids are text, as `ids.py` spells them. Times are microseconds since 1970, and flags are 0 or 1.
+Events and lists also have a column `number`, which rises in the order of their commits.
+"""
 
 from typing import NamedTuple
 
@@ -11,21 +15,23 @@ INTERLEAVED = "interleaved"  # The arm of a list that has items of both arms
 
 
 class EventRow(NamedTuple):
+    """One interaction of a user with an item."""
+
     user_id: str
     item_id: str
-    kind: str | None
-    time: int
-    arrived: int
-    value: float | None
-    id: str | None
-    request_id: str | None
+    kind: str | None  # Such as "view". None stands for the kind that a model predicts.
+    time: int  # When it happened, as the client says
+    arrived: int  # When the server got it
+    value: float | None  # Such as the price that was paid
+    id: str | None  # The client's own id, by which an event that is sent twice counts once
+    request_id: str | None  # The list that led to the event
     # Whether the ids came as JSON integers, so that SHOW LIVE can give them back as such
     user_is_integer: int
     item_is_integer: int
 
 
 class ListRow(NamedTuple):
-    """A whole list is one row, which makes logging it cheap."""
+    """One list that was shown. The whole list is one row, which makes logging it cheap."""
 
     request_id: str
     time: int
@@ -33,10 +39,10 @@ class ListRow(NamedTuple):
     is_guest: int | None  # NULL for a list of similar items
     model: str
     version: int
-    # These four are JSON arrays, with an entry for each place.
+    # These four are JSON arrays, with an entry for each listed item.
     items: str
     scores: str
-    propensities: str | None  # NULL if all are 1
+    propensities: str | None  # Each item's chance of its position. NULL if all are 1.
     item_arms: str | None  # Only for an interleaved list
     user_is_integer: int
     item_is_integer: int
@@ -46,9 +52,10 @@ class ListRow(NamedTuple):
 
 
 def creating_statements(serial_key: str, also_indexed: str = "") -> list[str]:
-    """`serial_key` is the database's type for a primary key that only ever counts up.
+    """Returns the SQL statements that create the tables.
 
-    `also_indexed` are more columns for the index of users' events, each after a comma.
+    `serial_key` is the database's type for a primary key that only ever counts up. `also_indexed`
+    has more columns for the index of users' events, each after a comma.
     """
     return [
         f"""CREATE TABLE {EVENTS} (

@@ -1,4 +1,7 @@
-"""The live store as one SQLite file, which the processes of one machine share."""
+"""The live store's backend for one SQLite file, which the processes of one machine can share.
+
+The live store keeps users' events and the log of lists. `LiveDatabase` documents the methods.
+"""
 
 import errno
 import sqlite3
@@ -22,13 +25,15 @@ from sqlrec_runtime.live.database import (
 from sqlrec_runtime.live.schema import VERSION_TABLE, EventRow, ListRow, creating_statements
 
 _ROWS_IN_A_STATEMENT = 500
-_KEPT_LOG_BYTES = 2**25
+_KEPT_LOG_BYTES = 2**25  # The write-ahead log is cut back to this size after a checkpoint.
+# The events' column `value` as a JSON number with all its digits
 _EXACT_VALUE = "json(iif(value IS NULL, NULL, printf('%!.17g', value)))"
+# The errors that trying again will not mend
 _LASTING_FAULTS = {"SQLITE_NOTADB", "SQLITE_CORRUPT", "SQLITE_READONLY", "SQLITE_CANTOPEN"}
 
 
 class _Connection(sqlite3.Connection):
-    inode: int
+    inode: int  # Of the file when the connection was opened
 
 
 class SqliteDatabase(LiveDatabase[_Connection]):
@@ -52,15 +57,17 @@ class SqliteDatabase(LiveDatabase[_Connection]):
     def rows_for_a_list(
         self, columns: Sequence[str], source: str, parameters: Parameters
     ) -> list[Row]:
-        # They come as one value, since Python's driver lets other threads go first at every row.
+        # All rows come as one JSON value, since Python's driver lets other threads go first at
+        # every row.
         sql = f"SELECT json_group_array(json_array({', '.join(columns)})) FROM {source}"
         rows: list[Row] = msgspec.json.decode(self.rows(sql, parameters)[0][0])
         return rows
 
     def columns(self, names: Sequence[str], source: str) -> Sequence[Sequence[Any]]:
-        # Each comes as one value, in half the driver's time. SQLite's JSON would round a float.
-        exact = (_EXACT_VALUE if name == "value" else name for name in names)
-        arrays = ", ".join(f"json_group_array({each})" for each in exact)
+        # Each column comes as one JSON array, which takes half the driver's time. SQLite's JSON
+        # would round a float, so `value` is spelled out.
+        expressions = (_EXACT_VALUE if name == "value" else name for name in names)
+        arrays = ", ".join(f"json_group_array({expression})" for expression in expressions)
         (texts,) = self.rows(f"SELECT {arrays} FROM {source}")
         return [msgspec.json.decode(text) for text in texts]
 
@@ -93,6 +100,7 @@ class SqliteDatabase(LiveDatabase[_Connection]):
             # A row that once moved between pages may have left a copy, which only a rewrite clears.
             connection.execute("VACUUM")
             deadline = time.monotonic() + 3 * USUAL_SECONDS
+            # The checkpoint's first value is 1 while a reader blocks it.
             while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
                 if time.monotonic() > deadline:
                     raise LiveStoreError(
@@ -103,7 +111,8 @@ class SqliteDatabase(LiveDatabase[_Connection]):
 
     def _connect(self) -> _Connection:
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        with suppress(FileExistsError):  # It holds what people did, so only its owner may read it.
+        # The file holds what people did, so only its owner may read it.
+        with suppress(FileExistsError):
             self._path.touch(0o600, exist_ok=False)
         connection = sqlite3.connect(
             self._path,
@@ -126,26 +135,28 @@ class SqliteDatabase(LiveDatabase[_Connection]):
         return connection
 
     def _create_tables(self, connection: _Connection) -> None:
-        if (tables := _tables_of(connection)) and VERSION_TABLE not in tables:
+        tables = _tables_of(connection)
+        if tables and VERSION_TABLE not in tables:
             raise UnusableLiveStoreError(
                 f"{self.title} holds other tables than a live store's. Name a file of its own."
             )
         _use_write_ahead_log(connection)
         connection.execute("BEGIN IMMEDIATE")
         if not _tables_of(connection):  # Else another process has just made them.
-            # A list then finds all that it reads on one page, however large the store is.
-            of_a_list = ", time, item_id, kind"
-            for statement in creating_statements("INTEGER PRIMARY KEY AUTOINCREMENT", of_a_list):
+            # With these columns in the index, a list finds all that it reads on one page, however
+            # large the store is.
+            covered = ", time, item_id, kind"
+            for statement in creating_statements("INTEGER PRIMARY KEY AUTOINCREMENT", covered):
                 connection.execute(statement)
         connection.execute("COMMIT")
 
-    def _is_sound(self, connection: _Connection) -> bool:
-        """What is written to a file that has been deleted or replaced would be lost."""
+    def _is_usable(self, connection: _Connection) -> bool:
+        """Whether the path still leads to the open file. Writes to a deleted file would be lost."""
         with suppress(OSError):
             return self._path.stat().st_ino == connection.inode
         return False
 
-    def _explained(self, error: Exception) -> LiveStoreError:
+    def _translate_error(self, error: Exception) -> LiveStoreError:
         if isinstance(error, OSError):
             is_lasting = error.errno not in (errno.ENOSPC, errno.EDQUOT)
             cause = str(error.strerror)
@@ -169,7 +180,10 @@ def _tables_of(connection: _Connection) -> list[str]:
 
 
 def _use_write_ahead_log(connection: _Connection) -> None:
-    """This one change does not wait for a lock by itself, and workers start side by side."""
+    """Switches the file to WAL mode, and retries while it is locked.
+
+    This one change does not wait for a lock by itself, and workers start side by side.
+    """
     deadline = time.monotonic() + USUAL_SECONDS
     while True:
         try:

@@ -1,4 +1,8 @@
-"""The rows of SHOW LIVE EVENTS and SHOW LIVE LISTS, a page at a time."""
+"""Writes the results of SHOW LIVE EVENTS and SHOW LIVE LISTS to a Parquet file.
+
+The rows come from the live store, a page at a time, so memory does not grow with the store. The
+store keeps a whole list in one row, while the result has a row for each listed item.
+"""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,15 +20,19 @@ from sqlrec_runtime.live.store import LiveStore
 _TIME = pa.timestamp("us")
 _ROWS_IN_A_GROUP = 100_000
 _ROWS_LOOKED_AT_A_TIME = 200_000
-_WANTED = "number BETWEEN ? AND ? AND time >= ?"
+_PAGE_CONDITION = "number BETWEEN ? AND ? AND time >= ?"
+# The last stored columns of a list: its arm, and four JSON arrays with an entry for each item
+_UNNESTED_COLUMNS = 5
 
 
 class LiveTable(NamedTuple):
+    """How one of the store's tables is read and turned into the statement's result."""
+
     name: str
-    stored_columns: str
+    stored_columns: str  # What follows SELECT
     page_rows: int
     types: dict[str, pa.DataType]  # Of the result, with its ids as text
-    columns_of: Callable[[list[Row]], list[Any]]
+    columns_of: Callable[[list[Row]], list[Any]]  # From a page's rows to the result's columns
 
 
 def _event_columns(rows: list[Row]) -> list[Any]:
@@ -32,26 +40,33 @@ def _event_columns(rows: list[Row]) -> list[Any]:
 
 
 def _list_columns(rows: list[Row]) -> list[Any]:
-    """Each stored row ends in the list's arm and in four JSON arrays."""
+    """Unnests stored lists into the result's columns, which have an entry for each listed item."""
     arms: list[str | None] = []
     items: list[str] = []
     scores: list[float | None] = []
     propensities: list[float | None] = []
     lengths = []
     for row in rows:
-        arm, *arrays = row[-5:]
-        sides, listed, their_scores, chances = (msgspec.json.decode(a or "null") for a in arrays)
-        arms += sides or [None if arm == INTERLEAVED else arm] * len(listed)
-        items += listed
-        scores += their_scores
-        propensities += chances or [1.0] * len(listed)
-        lengths.append(len(listed))
-    owners = np.arange(len(rows)).repeat(lengths)
-    ranks = np.arange(len(items)) - (np.cumsum(lengths) - lengths)[owners] + 1
-    of_lists = list(zip(*(row[:-5] for row in rows), strict=True))
-    types = list(LIST_TABLE.types.values())[: len(of_lists)]
+        list_arm, *arrays = row[-_UNNESTED_COLUMNS:]
+        item_arms, list_items, list_scores, list_propensities = (
+            msgspec.json.decode(array or "null") for array in arrays
+        )
+        default_arm = None if list_arm == INTERLEAVED else list_arm
+        arms += item_arms or [default_arm] * len(list_items)
+        items += list_items
+        scores += list_scores
+        propensities += list_propensities or [1.0] * len(list_items)
+        lengths.append(len(list_items))
+
+    list_of_item = np.arange(len(rows)).repeat(lengths)
+    list_starts = np.cumsum(lengths) - lengths
+    ranks = np.arange(len(items)) - list_starts[list_of_item] + 1
+
+    list_columns = list(zip(*(row[:-_UNNESTED_COLUMNS] for row in rows), strict=True))
+    types = list(LIST_TABLE.types.values())[: len(list_columns)]
     repeated = [
-        pa.array(each, kind).take(owners) for each, kind in zip(of_lists, types, strict=True)
+        pa.array(column, arrow_type).take(list_of_item)
+        for column, arrow_type in zip(list_columns, types, strict=True)
     ]
     return [*repeated, arms, ranks, items, scores, propensities]
 
@@ -93,14 +108,21 @@ LIST_TABLE = LiveTable(
 
 
 def write_parquet(store: LiveStore, table: LiveTable, since: int, path: Path) -> None:
-    """The rows that are there when it starts, in order of arrival."""
-    schema = pa.schema(table.types)
+    """Writes the rows from the time `since` (microseconds) on, in order of arrival.
+
+    Rows that arrive after the call has begun are left out.
+    """
+    text_schema = pa.schema(table.types)
     numbers = store.numbers_in(table.name)
-    typed = pa.schema(table.types | _integer_ids(store, table, numbers, since))
-    query = f"SELECT {table.stored_columns} FROM {table.name} WHERE {_WANTED} ORDER BY number"
+    final_schema = pa.schema(table.types | _integer_ids(store, table, numbers, since))
+    query = (
+        f"SELECT {table.stored_columns} FROM {table.name} WHERE {_PAGE_CONDITION} ORDER BY number"
+    )
     pages = store.pages(query, numbers, table.page_rows, [since])
-    parts = (pa.table(table.columns_of(rows), schema=schema).cast(typed) for rows in pages)
-    with pq.ParquetWriter(path, typed) as writer:
+    parts = (
+        pa.table(table.columns_of(rows), schema=text_schema).cast(final_schema) for rows in pages
+    )
+    with pq.ParquetWriter(path, final_schema) as writer:
         for group in _grouped(parts):
             writer.write_table(group)
 
@@ -112,16 +134,19 @@ def write_no_rows(table: LiveTable, path: Path) -> None:
 def _integer_ids(
     store: LiveStore, table: LiveTable, numbers: range, since: int
 ) -> dict[str, pa.DataType]:
-    """The columns whose ids were all sent as integers."""
-    query = f"SELECT min(user_is_integer), min(item_is_integer) FROM {table.name} WHERE {_WANTED}"
+    """Returns {column: int64} for user and for item, if all its ids were sent as integers."""
+    query = f"SELECT min(user_is_integer), min(item_is_integer) FROM {table.name} WHERE {_PAGE_CONDITION}"
     flags: dict[str, set[int | None]] = {"user": set(), "item": set()}
-    for ((of_users, of_items),) in store.pages(query, numbers, _ROWS_LOOKED_AT_A_TIME, [since]):
-        flags["user"].add(of_users)
-        flags["item"].add(of_items)
+    for ((users_are_integers, items_are_integers),) in store.pages(
+        query, numbers, _ROWS_LOOKED_AT_A_TIME, [since]
+    ):
+        flags["user"].add(users_are_integers)
+        flags["item"].add(items_are_integers)
     return {name: pa.int64() for name, seen in flags.items() if seen - {None} == {1}}
 
 
 def _grouped(parts: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """Joins small tables into tables that are large enough for a Parquet row group."""
     waiting: list[pa.Table] = []
     for part in parts:
         waiting.append(part)
