@@ -1,4 +1,7 @@
-"""Which arm a user is in. It needs no stored state, so every server gives the same answer."""
+"""Assigns a user to the control or the treatment arm of an A/B experiment.
+
+The arm follows from a hash, with no stored state, so every server gives the same answer.
+"""
 
 from hashlib import sha256
 
@@ -9,7 +12,10 @@ _HEX_DIGITS = 13  # A float holds this many exactly.
 
 
 def arm_of(experiment: str, user: str, share: float) -> str:
-    """`user` is the id as the live store spells it, and `share` is the treatment's."""
+    """Returns CONTROL or TREATMENT for this user in the experiment of this name.
+
+    `user` is the id as the live store spells it. `share` is the treatment's share of the users.
+    """
     digest = sha256(f"{experiment}:{user}".encode()).hexdigest()
     position = int(digest[:_HEX_DIGITS], 16) / 16**_HEX_DIGITS
     return TREATMENT if position < share else CONTROL

@@ -1,4 +1,9 @@
-"""The result of TO COMPARE and SHOW EXPERIMENT: a row for each metric and arm, and notes on them."""
+"""Builds the result of TO COMPARE and SHOW EXPERIMENT: a row for each metric and arm, and notes.
+
+An arm is one variant of an A/B test, and a unit is what was assigned to an arm, usually a user.
+Each arm is compared with the control. `moments.py` estimates the differences and `intervals.py`
+their margins. This module adds the verdicts, and checks that the split of the units is sound.
+"""
 
 import math
 from collections.abc import Mapping
@@ -19,19 +24,21 @@ from sqlrec_runtime.experiments.intervals import (
 from sqlrec_runtime.experiments.moments import Difference, Moments, differences, paired_difference
 from sqlrec_runtime.spec.events import Notice
 
-WINS = "wins"
+WINS = "wins"  # The one metric of an interleaving experiment
 
 
 class Row(NamedTuple):
+    """One row of the result. The control's row ends with its mean."""
+
     metric: str
     arm: str
     units: int
     mean: float | None
-    difference: float | None = None
-    low: float | None = None
+    difference: float | None = None  # From the control
+    low: float | None = None  # The ends of the difference's confidence interval
     high: float | None = None
-    lift: float | None = None
-    verdict: str | None = None
+    lift: float | None = None  # The difference, relative to the control's mean
+    verdict: str | None = None  # higher, lower, undecided or invalid
 
 
 @dataclass
@@ -45,10 +52,13 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Design:
+    """How the experiment was planned, and the words that its notes use."""
+
     shares: Mapping[str, float]  # Each arm's planned share, in the order of their names
     control: str
-    is_final: bool = False
+    is_final: bool = False  # Whether this is the one planned look at the result
     noun: str = "unit"  # What the notes call a unit
+    # The advice that ends the warning of a broken split
     if_broken: str = (
         "Find where units were lost, or give the plan in compare.shares, in this order."
     )
@@ -57,27 +67,34 @@ class Design:
 def compare_arms(
     units: Mapping[str, int], metrics: Mapping[str, Mapping[str, Moments]], design: Design
 ) -> Comparison:
-    """`units` are each arm's. A metric may have fewer, where it is NULL."""
+    """Compares each arm with the control, on each metric.
+
+    `units` counts each arm's units. `metrics` has the moments by metric and then by arm. Those may
+    count fewer units, where the metric is NULL.
+    """
     comparison = Comparison()
-    others = [arm for arm in design.shares if arm != design.control]
-    # Bonferroni's correction
-    intervals = Intervals(ERROR_RATE / len(others), design.is_final)
+    treatments = [arm for arm in design.shares if arm != design.control]
+    # Bonferroni's correction for comparing several arms with one control
+    intervals = Intervals(ERROR_RATE / len(treatments), design.is_final)
     is_split_sound = _check_split(units, design, comparison)
     for metric, arms in metrics.items():
         is_valid = _check_nulls(metric, arms, units, design, comparison) and is_split_sound
         judge = _Judge(comparison, intervals, sum(units.values()), design.noun, is_valid)
         control = arms[design.control]
         comparison.rows.append(Row(metric, design.control, control.units, control.mean))
-        by_arm = differences(arms, design.control)
-        for arm in others:
+        difference_by_arm = differences(arms, design.control)
+        for arm in treatments:
             row = Row(metric, arm, arms[arm].units, arms[arm].mean)
-            title = metric if len(others) == 1 else f"{metric} in {arm}"
-            judge.add(row, control, by_arm.get(arm), title)
+            title = metric if len(treatments) == 1 else f"{metric} in {arm}"
+            judge.add(row, control, difference_by_arm.get(arm), title)
     return comparison
 
 
 def compare_wins(wins: Mapping[str, int], users: int, is_final: bool) -> Comparison:
-    """`wins` counts, for each arm, the users who had more events on its items."""
+    """Compares the two arms of an interleaving experiment, in which each user saw items of both.
+
+    `wins` counts, for each arm, the users who had more events on its items than on the other's.
+    """
     control, treatment = (
         Row(WINS, arm, users, wins[arm] / users if users else None) for arm in (CONTROL, TREATMENT)
     )
@@ -89,11 +106,13 @@ def compare_wins(wins: Mapping[str, int], users: int, is_final: bool) -> Compari
 
 @dataclass(frozen=True)
 class _Judge:
+    """Gives one metric's rows their intervals and verdicts, and adds them to `comparison`."""
+
     comparison: Comparison
     intervals: Intervals
     all_units: int
     noun: str
-    is_valid: bool
+    is_valid: bool  # False makes every verdict "invalid".
 
     def add(
         self, row: Row, control: Row | Moments, difference: Difference | None, title: str
@@ -120,6 +139,7 @@ class _Judge:
         self.comparison.rows.append(row._replace(verdict=verdict))
 
     def _why_undecided(self, difference: Difference | None, *arm_sizes: int) -> str:
+        """Says why there is no verdict and, where it can, how many more units one would need."""
         units = f"{self.noun}s"
         fewest_units = min(arm_sizes)
         if self.all_units and not any(arm_sizes):
@@ -131,10 +151,12 @@ class _Judge:
         if not difference.variance and not difference.value:
             return f"It is the same for all {units}."
         sentences = []
-        if fewest_units < (least := least_units(difference)):
+        least = least_units(difference)
+        if fewest_units < least:
             cause = "It is rare or skewed, so a" if least > LEAST_UNITS else "A"
             sentences.append(f"{cause} verdict needs {_rounded_up(least):,} {units} in each arm.")
-        if (growth := self.intervals.growth_needed(difference)) is None:
+        growth = self.intervals.growth_needed(difference)
+        if growth is None:
             more = f"over {MAX_GROWTH:,} times as many {units}"
         else:
             more = f"about {_rounded_up((growth - 1) * self.all_units):,} more {units} in all"
@@ -142,6 +164,7 @@ class _Judge:
 
 
 def _check_split(units: Mapping[str, int], design: Design, comparison: Comparison) -> bool:
+    """Whether the arms' sizes fit their planned shares. If they do not, adds a warning."""
     counts = {arm: units[arm] for arm in design.shares}
     p_value = split_p_value(list(counts.values()), list(design.shares.values()))
     if p_value >= BROKEN_SPLIT:
@@ -162,9 +185,14 @@ def _check_nulls(
     design: Design,
     comparison: Comparison,
 ) -> bool:
-    """False if the arms differ in how often the metric is NULL. Their other units then differ too."""
+    """Warns of units whose metric is NULL, and returns whether the metric is still valid.
+
+    It is not if the arms differ in how often it is NULL, since their remaining units then differ
+    too.
+    """
     counts = {name: arm.units for name, arm in arms.items()}
-    if not (null_count := sum(units.values()) - sum(counts.values())):
+    null_count = sum(units.values()) - sum(counts.values())
+    if not null_count:
         return True
     advice = "If NULL means none, make it 0 with coalesce in the query."
     nulls = {arm: units[arm] - count for arm, count in counts.items()}
@@ -182,7 +210,7 @@ def _check_nulls(
 
 
 def _by_arm(counts: Mapping[str, int]) -> str:
-    """The quotes show up an arm that is empty, or that differs from another only by a space."""
+    """Spells each arm's count. Quotes reveal a name that is empty, or that differs only by a space."""
     return listing(f"{count:,} in {arm[:60]!r}" for arm, count in counts.items())
 
 
@@ -191,6 +219,6 @@ def _as_p(p_value: float) -> str:
 
 
 def _rounded_up(count: float) -> int:
-    """To two digits, since more would claim too much."""
+    """Rounds up to two significant digits, since more would claim too much precision."""
     step = 10 ** max(0, len(str(math.ceil(count))) - 2)
     return math.ceil(count / step) * step

@@ -1,7 +1,9 @@
-"""Team-draft interleaving (Radlinski, Kurup and Joachims, 2008).
+"""Merges the control's and the treatment's list by team-draft interleaving.
 
-In each round a coin says which side picks first, and each side adds its best item that the list can
-still take. So neither side has more places or better ones, whatever the two lists hold.
+The method is that of Radlinski, Kurup and Joachims (2008). In each round a coin says which side
+(arm) picks first, and each side adds its best item that the merged list can still take. So neither
+side has more positions or better ones, whatever the two lists hold. A user's event on an item is
+later credited to the side that picked it.
 """
 
 from collections import Counter
@@ -17,21 +19,26 @@ _ORDERS = ((CONTROL, TREATMENT), (TREATMENT, CONTROL))
 
 
 class Candidate(NamedTuple):
+    """An item of one side's list."""
+
     item: str
-    values: frozenset[Hashable] = frozenset()  # Those that max_per counts
+    values: frozenset[Hashable] = frozenset()  # Its values in the column that max_per limits
 
 
 class Pick(NamedTuple):
+    """An item of the merged list."""
+
     side: str
-    place: int  # In that side's own list
-    is_credited: bool  # False where one side had run out, since such places would favour the other
-    chance: float  # That this item got this place, given the picks above it
+    place: int  # The item's index in that side's own list
+    # False in a round where a side could run out, since such picks would favour the other side
+    is_credited: bool
+    chance: float  # The chance that this item got this position, given the picks above it
 
 
 def team_draft(
     lists: Mapping[str, Sequence[Candidate]], k: int, salt: str, max_per: int | None = None
 ) -> list[Pick]:
-    """Merges the lists of both arms. At most `max_per` of the items share a value.
+    """Returns up to `k` picks from both arms' lists. At most `max_per` of the items share a value.
 
     The coins come from `salt` and the lists, so that a page which is loaded again looks the same.
     """
@@ -47,7 +54,8 @@ def team_draft(
 
 
 def _orders(salt: str, lists: Mapping[str, Sequence[Candidate]]) -> Iterator[tuple[str, str]]:
-    items = (each.item for each in chain(lists[CONTROL], lists[TREATMENT]))
+    """Yields, without end, the order in which the sides pick in each round."""
+    items = (candidate.item for candidate in chain(lists[CONTROL], lists[TREATMENT]))
     seed = sha256("\0".join([salt, *items]).encode()).digest()
     for block in count():
         for byte in sha256(seed + block.to_bytes(4)).digest():
@@ -55,6 +63,8 @@ def _orders(salt: str, lists: Mapping[str, Sequence[Candidate]]) -> Iterator[tup
 
 
 class _Draft:
+    """The state of one merge: what is listed so far, and how far each side's list is used up."""
+
     def __init__(self, lists: Mapping[str, Sequence[Candidate]], max_per: int | None) -> None:
         self._lists = lists
         self._max_per = max_per
@@ -63,28 +73,30 @@ class _Draft:
         self._next_places = dict.fromkeys(lists, 0)
 
     def play_round(self, order: tuple[str, str]) -> list[Pick]:
-        """Up to two picks. There are none once both sides have run out."""
+        """Lets each side pick once. Returns up to two picks, and none once both have run out."""
         first, second = order
-        wanted = {side: self._best(side) for side in order}
-        is_even = self._can_follow(second, wanted[first]) and self._can_follow(
-            first, wanted[second]
-        )
-        wanted_items = {each.item for each in wanted.values() if each is not None}
+        favourites = {side: self._best(side) for side in order}
+        second_can_follow = self._can_follow(second, favourites[first])
+        is_even = second_can_follow and self._can_follow(first, favourites[second])
+        favourite_items = {best.item for best in favourites.values() if best is not None}
         picks: list[Pick] = []
         for side in order:
-            if (candidate := self._best(side)) is None:
+            candidate = self._best(side)
+            if candidate is None:
                 continue
-            chance = 1.0 if picks else 1 / len(wanted_items)
+            # Only the round's first pick depends on the coin, and only if the favourites differ.
+            chance = 1.0 if picks else 1 / len(favourite_items)
             picks.append(Pick(side, self._next_places[side], is_even, chance))
             self._listed.add(candidate.item)
             self._value_counts.update(candidate.values)
         return picks
 
     def _best(self, side: str) -> Candidate | None:
-        """An item that the list cannot take now is passed over for good."""
+        """Returns the side's best item that still fits. One that does not is passed over for good."""
         candidates = self._lists[side]
         while self._next_places[side] < len(candidates):
-            if self._fits(candidate := candidates[self._next_places[side]]):
+            candidate = candidates[self._next_places[side]]
+            if self._fits(candidate):
                 return candidate
             self._next_places[side] += 1
         return None
@@ -98,6 +110,7 @@ class _Draft:
         return any(self._fits(candidates[place], after=pick) for place in places)
 
     def _fits(self, candidate: Candidate, after: Candidate | None = None) -> bool:
+        """Whether the merged list can take the candidate, supposing that `after` is added first."""
         if candidate.item in self._listed or (after is not None and after.item == candidate.item):
             return False
         if self._max_per is None:

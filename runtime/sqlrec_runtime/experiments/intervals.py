@@ -1,4 +1,10 @@
-"""Intervals for a difference, when they may decide, and the check of the split."""
+"""Confidence intervals for the difference between two arms of an A/B test, and the test of its split.
+
+A unit is what was assigned to an arm, usually a user. A look is one reading of the result. With one
+planned look, the interval is Welch's. Otherwise it comes from a confidence sequence, which is wider
+but holds however often one looks. The informative share is the share of the units that carry the
+metric, such as the buyers for revenue.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,49 +17,63 @@ from sqlrec_runtime.experiments.moments import Difference
 
 ERROR_RATE = 0.05
 BROKEN_SPLIT = 0.001  # A split whose p-value is under this is broken.
+# What each arm needs for a verdict
 LEAST_UNITS = 100
 LEAST_INFORMATIVE_UNITS = 10
-MAX_GROWTH = 1000
+MAX_GROWTH = 1000  # `growth_needed` looks up to this many times the present units.
 
 # A sequence is at its narrowest, compared with a single look, near this many units. It widens
 # only slowly after that.
 _NARROWEST_AT_UNITS = 5000
 # Student's quantile is about the normal one, z, times 1 + (z² + 1) / 4 / degrees. Here z is near 4.
 _WIDENING = 4.25
+_GROWTH_PRECISION = 1.002  # The bisection stops when its ends are within this factor.
+
+# Welch's interval errs too often if the arms' sizes differ by over this factor, and the metric is
+# rare: under this share of the units carry it, and under this many in the smaller arm.
+_UNEVEN_FACTOR = 1.5
+_RARE_SHARE = 0.25
+_FEW_INFORMATIVE_UNITS = 100
 
 
 @dataclass(frozen=True)
 class Intervals:
+    """Makes intervals that miss the true difference with the chance `error_rate`."""
+
     error_rate: float
     is_final: bool  # Whether there is one planned look, rather than any number of them
 
     def margin(self, difference: Difference, growth: float = 1.0) -> float:
-        """Half an interval's width, if there were `growth` times as many units."""
+        """Returns half the interval's width, supposing that there were `growth` times as many units."""
         # A small arm that has not met its rare large values yet understates its own variance.
         variance = max(difference.variance, difference.pooled_variance)
         if self.is_final:
             if not _is_lopsided(difference):
                 variance = difference.variance
             degrees = difference.degrees_of_freedom * growth
-            errors = float(special.stdtrit(degrees, 1 - self.error_rate / 2))
-            return errors * math.sqrt(variance / growth)
-        errors = self._errors_of_a_sequence(difference.even_units * growth)
+            standard_errors = float(special.stdtrit(degrees, 1 - self.error_rate / 2))
+            return standard_errors * math.sqrt(variance / growth)
+        standard_errors = self._errors_of_a_sequence(difference.even_units * growth)
         # The variance of a rare metric rests on few units, so the margin widens as Student's does.
         degrees = max(1.0, 2 * difference.fewest_units * growth * difference.informative_share)
-        errors *= 1 + _WIDENING / degrees
-        return errors * math.sqrt(variance / growth)
+        standard_errors *= 1 + _WIDENING / degrees
+        return standard_errors * math.sqrt(variance / growth)
 
     def decides(self, difference: Difference, growth: float = 1.0) -> bool:
+        """Whether the arms are large enough for a verdict, and the interval lies clear of zero."""
         has_enough = difference.fewest_units * growth >= least_units(difference)
         return has_enough and abs(difference.value) > self.margin(difference, growth)
 
     def growth_needed(self, difference: Difference) -> float | None:
-        """How many times as many units would decide this difference. None if MAX_GROWTH would not."""
+        """Returns how many times as many units would decide this difference.
+
+        Returns None if even MAX_GROWTH times as many would not.
+        """
         too_few = 1.0
         enough = float(MAX_GROWTH)
         if not self.decides(difference, enough):
             return None
-        while enough > too_few * 1.002:
+        while enough > too_few * _GROWTH_PRECISION:
             middle = math.sqrt(too_few * enough)
             if self.decides(difference, middle):
                 enough = middle
@@ -73,7 +93,7 @@ class Intervals:
 
 
 def least_units(difference: Difference) -> float:
-    """What each arm needs for a verdict. With fewer, a mean is not normally distributed."""
+    """Returns the units that each arm needs for a verdict. With fewer, a mean is far from normal."""
     share = difference.informative_share
     return max(LEAST_UNITS, LEAST_INFORMATIVE_UNITS / share) if share else LEAST_UNITS
 
@@ -81,12 +101,16 @@ def least_units(difference: Difference) -> float:
 def _is_lopsided(difference: Difference) -> bool:
     """Whether Welch's interval would err too often. In even arms, the two skews cancel."""
     share = difference.informative_share
-    is_uneven = difference.most_units > 1.5 * difference.fewest_units
-    return is_uneven and share < 0.25 and share * difference.fewest_units < 100
+    is_uneven = difference.most_units > _UNEVEN_FACTOR * difference.fewest_units
+    is_rare = share < _RARE_SHARE and share * difference.fewest_units < _FEW_INFORMATIVE_UNITS
+    return is_uneven and is_rare
 
 
 def split_p_value(counts: Sequence[int], shares: Sequence[float]) -> float:
-    """The chance of arms at least this far from their shares, if only chance decided."""
+    """Returns the chance that arms' sizes lie at least this far from their planned shares by luck.
+
+    Two arms get the exact binomial test, and more get the chi-squared test.
+    """
     total = sum(counts)
     if not total:
         return 1.0

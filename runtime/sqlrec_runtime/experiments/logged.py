@@ -1,8 +1,12 @@
-"""What the live store has on an experiment, as tables of DuckDB.
+"""Copies what the live store has logged about an experiment into DuckDB, for SHOW EXPERIMENT.
 
-`lists` has the experiment's lists, and `events` all events until its end. `users` has each user's
-arm and first list. The view `user_events` has those users' events, and says which count and which
-came before.
+Times are microseconds since 1970. The module makes these tables:
+
+- `lists` has the recommendation lists that were served in the experiment.
+- `events` has all users' events until the experiment's end.
+- `users` has each user's arm, the time of their first list, and their count of lists.
+- `user_events`, a view, has those users' events. `counts` marks the events since the user's first
+  list, and `is_before` those from before the experiment.
 """
 
 from collections.abc import Iterator
@@ -18,7 +22,7 @@ from sqlrec_runtime.spec.values.moments import SECOND
 from sqlrec_runtime.store.experiments import Experiment
 from sqlrec_runtime.store.references import parse_experiment
 
-_NEVER = 2**62
+_NEVER = 2**62  # The end of an experiment that still runs
 _ROWS_IN_A_PAGE = {LISTS: 20_000, EVENTS: 100_000}
 _TEXT = pa.string()
 _INTEGER = pa.int64()
@@ -37,8 +41,9 @@ _EVENT_COLUMNS = {
     "value": pa.float64(),
 }
 # Only interleaving asks which list an event came from.
-_PLACES_OF_LISTS = {"request_id": _TEXT, "items": _TEXT, "item_arms": _TEXT}
-_PLACES_OF_EVENTS = {"request_id": _TEXT, "item_id": _TEXT}
+_INTERLEAVING_LIST_COLUMNS = {"request_id": _TEXT, "items": _TEXT, "item_arms": _TEXT}
+_INTERLEAVING_EVENT_COLUMNS = {"request_id": _TEXT, "item_id": _TEXT}
+# For SELECT * REPLACE (…): parses a list's JSON arrays into DuckDB's lists
 WITH_ARRAYS_READ = """from_json(items, '["VARCHAR"]') AS items,
     from_json(item_arms, '["VARCHAR"]') AS item_arms"""
 
@@ -46,24 +51,31 @@ WITH_ARRAYS_READ = """from_json(items, '["VARCHAR"]') AS items,
 def copy_log(
     store: LiveStore | None, experiment: Experiment, database: duckdb.DuckDBPyConnection
 ) -> None:
-    """Makes `lists` and `events`, a page at a time. Without a store, they are empty."""
+    """Makes the tables `lists` and `events`, a page at a time. Without a store, they are empty."""
     if store is not None and not is_whole(store, experiment):
         raise Error(f"The live store {store.database.title} {lacking_lists(experiment)}")
-    is_interleaved = experiment.method == "interleave"
-    lists = pa.schema(_LIST_COLUMNS | (_PLACES_OF_LISTS if is_interleaved else {}))
-    events = pa.schema(_EVENT_COLUMNS | (_PLACES_OF_EVENTS if is_interleaved else {}))
-    of_lists = f"* REPLACE ({WITH_ARRAYS_READ})" if is_interleaved else "*"
-    for table, name, schema, columns in (
-        (LISTS, "lists", lists, of_lists),
-        (EVENTS, "events", events, "*"),
+    list_columns = _LIST_COLUMNS
+    event_columns = _EVENT_COLUMNS
+    list_selection = "*"
+    if experiment.method == "interleave":
+        list_columns = _LIST_COLUMNS | _INTERLEAVING_LIST_COLUMNS
+        event_columns = _EVENT_COLUMNS | _INTERLEAVING_EVENT_COLUMNS
+        list_selection = f"* REPLACE ({WITH_ARRAYS_READ})"
+    for table, name, schema, selection in (
+        (LISTS, "lists", pa.schema(list_columns), list_selection),
+        (EVENTS, "events", pa.schema(event_columns), "*"),
     ):
-        database.from_arrow(schema.empty_table()).select(columns).create(name)
-        for page in () if store is None else _pages(store, table, schema, experiment):
-            database.from_arrow(page).select(columns).insert_into(name)
+        database.from_arrow(schema.empty_table()).select(selection).create(name)
+        if store is not None:
+            for page in _pages(store, table, schema, experiment):
+                database.from_arrow(page).select(selection).insert_into(name)
 
 
 def belonging_to(experiment: Experiment, table: str) -> str:
-    """The condition on the rows of the live store's table, in SQL that DuckDB shares."""
+    """Returns the SQL condition that picks the experiment's rows from a table of the live store.
+
+    SQLite, PostgreSQL and DuckDB all read it.
+    """
     end = _NEVER if experiment.stopped is None else experiment.stopped
     if table == EVENTS:
         return f"(time < {end} OR arrived < {end})"
@@ -75,12 +87,13 @@ def belonging_to(experiment: Experiment, table: str) -> str:
 
 
 def add_users(experiment: Experiment, database: duckdb.DuckDBPyConnection) -> None:
-    """Makes `users` and `user_events`."""
+    """Makes the table `users` and the view `user_events`, from `lists` and `events`."""
     database.execute("""
         CREATE TABLE users AS
         SELECT user_id, any_value(arm) AS arm, min(time) AS first_list, count(*) AS lists
         FROM lists GROUP BY user_id""")
-    # An event happened no later than it arrived. A time of whole seconds may have been cut short.
+    # An event happened no later than it arrived. A time of whole seconds may have been cut short,
+    # so `happened_by` is the end of that second.
     database.execute(f"""
         CREATE VIEW user_events AS
         SELECT events.*, least(time, arrived) AS happened,
@@ -90,14 +103,17 @@ def add_users(experiment: Experiment, database: duckdb.DuckDBPyConnection) -> No
 
 
 def is_whole(store: LiveStore, experiment: Experiment) -> bool:
-    """A result from only the later rows would look right, and be wrong."""
+    """Whether the store still has all of the experiment's rows.
+
+    A result from only the later rows would look right, and be wrong.
+    """
     if experiment.is_running or hold_name(experiment) in store.holds():
         return True
     return not store.may_have_removed_lists_since(experiment.started)
 
 
 def lacking_lists(experiment: Experiment) -> str:
-    """The rest of a message that begins with the store."""
+    """Returns the end of the message for a store that is not whole. The caller names the store first."""
     return (
         f"no longer has the lists of {experiment.name}. It keeps them for --live-days after the "
         "experiment has stopped. To keep a result, write it INTO a table."

@@ -1,4 +1,10 @@
-"""What an arm's units say of one metric, in a few numbers, and the difference between two arms."""
+"""Estimates the difference between two arms of an A/B test from each arm's means and covariances.
+
+A unit is what was assigned to an arm, usually a user. A metric is a mean over the units, or the
+ratio of two sums. Variables "from before" were measured before the experiment. Subtracting what
+they predict (CUPED) takes noise out of the difference. `sums.py` makes the `Moments`, and
+`intervals.py` turns a `Difference` into an interval.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -12,15 +18,20 @@ _ROUNDING_OF_VARIANCES = 1e-12
 _ROUNDING_OF_MEANS = 1e-14
 # An arm that has not met the metric's large values yet overstates how many of its units carry it.
 _TRUST_IN_ONE_ARM = 1 / 3
+_LEAST_UNITS_PER_SLOPE = 10
 
 
 @dataclass(frozen=True)
 class Moments:
-    """Its variables are the metric, then its denominator if it has one, then those from before."""
+    """One arm's summary of one metric.
+
+    Its variables are, in order: the metric, its denominator if it has one, and those from before.
+    """
 
     units: int
-    means: np.ndarray
-    products: np.ndarray  # The sums of the products of the variables' deviations from their means
+    means: np.ndarray  # (variables,)
+    # (variables, variables): the sums of the products of the deviations from the means
+    products: np.ndarray
     has_denominator: bool
     # The metric's own smallest value, largest value and mean absolute value
     lowest: float
@@ -34,18 +45,19 @@ class Moments:
 
     @property
     def first_before(self) -> int:
+        """The index of the first variable from before."""
         return 2 if self.has_denominator else 1
 
     @property
     def mean(self) -> float | None:
-        """With a denominator, it is the ratio of the two sums."""
+        """The arm's value of the metric, or None if it has none. A ratio is that of the two sums."""
         denominator = self.means[1] if self.has_denominator else 1.0
         if not self.units or not denominator:
             return None
         return float(self.means[0] / denominator)
 
     def weights(self) -> np.ndarray:
-        """How much each variable moves the mean. For a ratio, this is the delta method."""
+        """Returns the gradient of `mean` in the variables' means (the delta method, for a ratio)."""
         weights = np.zeros(len(self.means))
         weights[0] = 1.0
         if self.has_denominator:
@@ -55,7 +67,7 @@ class Moments:
 
 
 class Difference(NamedTuple):
-    """An arm's mean less the control's."""
+    """An arm's mean less the control's, adjusted for the variables from before, and its precision."""
 
     value: float
     variance: float
@@ -69,7 +81,11 @@ class Difference(NamedTuple):
 
 
 def differences(arms: Mapping[str, Moments], control: str) -> dict[str, Difference]:
-    """For each other arm that has enough units for a variance, if the control has too."""
+    """Returns each arm's difference from the control, by the arm's name.
+
+    An arm is left out if it has no mean, or too few units for a variance. If the control is such an
+    arm, the result is empty.
+    """
     usable = {name: arm for name, arm in arms.items() if arm.units > 1 and arm.mean is not None}
     if control not in usable:
         return {}
@@ -82,7 +98,10 @@ def differences(arms: Mapping[str, Moments], control: str) -> dict[str, Differen
 
 
 def paired_difference(wins: int, losses: int, units: int) -> Difference | None:
-    """Each unit is in both arms, and is a win, a loss or a tie."""
+    """Returns the share of wins less the share of losses, or None with under two units.
+
+    This is for interleaving, where each unit is in both arms and is a win, a loss or a tie.
+    """
     if units < 2:
         return None
     mean = (wins - losses) / units
@@ -92,10 +111,11 @@ def paired_difference(wins: int, losses: int, units: int) -> Difference | None:
 
 
 def informative_share(*arms: Moments) -> float | None:
-    """The share of the units that carry the metric. It is None for a constant.
+    """Returns the share of the units that carry the metric, or None if the metric is constant.
 
     For a flag it is the rate of the rarer value. For revenue it is somewhat under the share of
-    buyers. This is Kish's effective sample size, of the distances from zero and from each end.
+    buyers. It is Kish's effective sample size as a share of the units, computed for the values'
+    distances from zero, from the lowest value and from the highest. The smallest result counts.
     """
     units = np.array([arm.units for arm in arms])
     shares = units / units.sum()
@@ -108,7 +128,7 @@ def informative_share(*arms: Moments) -> float | None:
     variance = covariances[0, 0]
     lowest = min(arm.lowest for arm in arms)
     highest = max(arm.highest for arm in arms)
-    # Each is a mean distance and its mean square.
+    # Pairs of a mean distance and the mean of its square
     distances = []
     if lowest < highest:
         distances.append((shares @ [arm.mean_size for arm in arms], mean**2 + variance))
@@ -120,7 +140,10 @@ def informative_share(*arms: Moments) -> float | None:
 
 
 def chance_of_head_starts(arms: Iterable[Moments]) -> np.ndarray:
-    """For each variable from before, the p-value of the differences among the arms' means."""
+    """Returns, for each variable from before, the p-value of the differences among the arms' means.
+
+    A small one says that the arms already differed before the experiment.
+    """
     filled = [arm for arm in arms if arm.units]
     if len(filled) < 2:
         return np.zeros(0)
@@ -137,13 +160,16 @@ def chance_of_head_starts(arms: Iterable[Moments]) -> np.ndarray:
 
 
 def _slopes(arms: list[Moments]) -> np.ndarray:
-    """CUPED (Deng and others, 2013): how the metric follows each earlier variable, within the arms."""
+    """Returns the slopes of the metric's regression on the variables from before, within the arms.
+
+    This is CUPED (Deng and others, 2013).
+    """
     before = slice(arms[0].first_before, None)
     among_before = sum(arm.products[before, before] for arm in arms)
     with_metric = sum(arm.products[before] @ arm.weights() for arm in arms)
     count = len(arms[0].means[before])
     # A regression on too few units would explain their noise away.
-    if not count or sum(arm.units - 1 for arm in arms) < 10 * count:
+    if not count or sum(arm.units - 1 for arm in arms) < _LEAST_UNITS_PER_SLOPE * count:
         return np.zeros(count)
     # On one scale, a column in cents does not hide a column of flags.
     scales = np.sqrt(np.diag(among_before))
@@ -157,18 +183,21 @@ def _difference(arm: Moments, control: Moments, slopes: np.ndarray) -> Differenc
     before = slice(arm.first_before, None)
     head_start = float(slopes @ (arm.means[before] - control.means[before]))
     units = np.array([arm.units, control.units], np.float64)
-    of_a_unit, rounding = np.transpose(
-        [_variance_of_a_unit(each, slopes) for each in (arm, control)]
+    unit_variances, rounding = np.transpose(
+        [_variance_of_a_unit(moments, slopes) for moments in (arm, control)]
     )
-    of_the_means = of_a_unit / units
-    variance = float(of_the_means.sum())
+    mean_variances = unit_variances / units
+    variance = float(mean_variances.sum())
     value = arm.mean - control.mean - head_start
+    # A difference that rounding alone could cause counts as none.
     if abs(value) <= np.sqrt(rounding @ (1 / units)) + _ROUNDING_OF_MEANS * abs(control.mean):
         value = 0.0
     # Welch and Satterthwaite's approximation
-    degrees = 1 / ((of_the_means / variance) ** 2 / (units - 1)).sum() if variance else units.sum()
-    pooled = of_a_unit @ (units - 1) / (units.sum() - 2)
-    smaller, larger = sorted((arm, control), key=lambda each: each.units)
+    degrees = units.sum()
+    if variance:
+        degrees = 1 / ((mean_variances / variance) ** 2 / (units - 1)).sum()
+    pooled = unit_variances @ (units - 1) / (units.sum() - 2)
+    smaller, larger = sorted((arm, control), key=lambda moments: moments.units)
     share = informative_share(arm, control) or 1.0
     if share < _TRUST_IN_ONE_ARM:  # The smaller arm may have far more of the metric than the other.
         share = max(share, _TRUST_IN_ONE_ARM * (informative_share(smaller) or 0.0))
@@ -185,7 +214,10 @@ def _difference(arm: Moments, control: Moments, slopes: np.ndarray) -> Differenc
 
 
 def _variance_of_a_unit(arm: Moments, slopes: np.ndarray) -> tuple[float, float]:
-    """Also gives the variance that rounding alone could cause. Up to that, it counts as 0."""
+    """Returns the adjusted metric's variance among the arm's units, and what rounding could cause.
+
+    A variance that is no larger than the second value is returned as 0.
+    """
     weights = arm.weights()
     weights[arm.first_before :] = -slopes
     variance = float(weights @ arm.products @ weights) / (arm.units - 1)

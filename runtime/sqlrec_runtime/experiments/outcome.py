@@ -1,4 +1,12 @@
-"""SHOW EXPERIMENT: from the logged lists and events to the comparison of the arms."""
+"""Computes the result of SHOW EXPERIMENT from the logged lists and events.
+
+In a split, each user gets the lists of one arm, the control or the treatment. The metrics are each
+user's count of every kind of event, and the sum of their events' values. In interleaving, each user
+gets a merged list, and the arm whose items drew more of their events wins that user.
+
+The work is done in DuckDB, on the tables that `logged.py` makes and describes. A kind's role (goal,
+evidence, undo or dislike) is the one that the control model gave it.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -29,7 +37,7 @@ from sqlrec_runtime.spec.options.experiments import MAX_METRICS, ResultOptions
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.store.experiments import Experiment
 
-VALUE = "value"
+VALUE = "value"  # The metric that sums the events' values
 LISTS = "lists"  # How many lists a user got. It is a metric only if it is asked for.
 _NO_KIND = "goal"  # For an event without a kind, if the model has no kinds either
 _IF_BROKEN = (
@@ -39,27 +47,31 @@ _IF_BROKEN = (
 
 @dataclass(frozen=True)
 class Outcome:
-    """It makes its own tables in `database`."""
+    """Compares the arms of one experiment. It creates tables in `database`, so use it only once."""
 
     experiment: Experiment
     options: ResultOptions
     database: duckdb.DuckDBPyConnection
 
     def read(self, store: LiveStore | None, version_now: int | None) -> Comparison:
-        """`version_now` is the one that the control's alias names, while the experiment runs."""
+        """Copies the experiment's rows from the live store, and compares the arms.
+
+        `version_now` is the version that the control's alias names now, or None if the experiment
+        has stopped.
+        """
         if self.experiment.method == "interleave":
             self._refuse_other_metrics()
         copy_log(store, self.experiment, self.database)
         return self.compare(version_now)
 
     def compare(self, version_now: int | None) -> Comparison:
-        """As `read`, where the database has `lists` and `events` already."""
+        """As `read`, for a database that already has the tables `lists` and `events`."""
         add_users(self.experiment, self.database)
-        counts_by_metric = self._name_kinds()
+        counts_by_metric = self._map_kinds_to_metrics()
         if self.experiment.method == "interleave":
-            comparison = self._of_interleaving()
+            comparison = self._compare_interleaving()
         else:
-            comparison = self._of_split(counts_by_metric)
+            comparison = self._compare_split(counts_by_metric)
         return replace(comparison, notes=[*self._notes(version_now), *comparison.notes])
 
     def _refuse_other_metrics(self) -> None:
@@ -71,8 +83,12 @@ class Outcome:
                 message = f"Interleaving has one metric, {WINS}. Leave {option} out."
                 raise OptionError(option, message, in_value=False)
 
-    def _name_kinds(self) -> Counter[str]:
-        """Makes the table `kinds`. Returns each metric's count of events since the users' first lists."""
+    def _map_kinds_to_metrics(self) -> Counter[str]:
+        """Makes the table `kinds`, which maps each logged kind of event to its metric.
+
+        Its column `is_welcome` is false for undoing and disliking. Returns each metric's count of
+        events since the users' first lists.
+        """
         rows = self._rows("SELECT kind, count(*) FILTER (counts) FROM user_events GROUP BY kind")
         roles = self.experiment.kinds
         goal = next((name for name, role in roles.items() if role == "goal"), _NO_KIND)
@@ -81,7 +97,7 @@ class Outcome:
             "kind": pa.array([kind for kind, _ in rows], pa.string()),
             "metric": pa.array(map(_metric_of, names), pa.string()),
             "is_welcome": pa.array(
-                [roles.get(n) not in ("undo", "dislike") for n in names], "bool"
+                [roles.get(name) not in ("undo", "dislike") for name in names], "bool"
             ),
         }
         self.database.from_arrow(pa.table(kinds)).create("kinds")
@@ -90,15 +106,24 @@ class Outcome:
             counts[_metric_of(name)] += count
         return counts
 
-    def _of_split(self, counts_by_metric: Counter[str]) -> Comparison:
+    def _compare_split(self, counts_by_metric: Counter[str]) -> Comparison:
+        """Compares the arms of a split.
+
+        The metrics are those of compare.metrics, or else the goals, the commonest kinds and the
+        value.
+        """
         offered = [*sorted(counts_by_metric), VALUE, LISTS]
-        per = self.options.per and _bound("compare.per", self.options.per, offered)
+        per = self.options.per and _find_metric("compare.per", self.options.per, offered)
         goals = [_metric_of(name) for name, role in self.experiment.kinds.items() if role == "goal"]
         commonest = (name for name, count in counts_by_metric.most_common() if count)
-        seen = list(dict.fromkeys([*goals, *commonest]))
-        names = [each for each in [*sorted(seen[: MAX_METRICS - 1]), VALUE] if each != per]
+        kind_metrics = list(dict.fromkeys([*goals, *commonest]))
+        names = [
+            metric for metric in [*sorted(kind_metrics[: MAX_METRICS - 1]), VALUE] if metric != per
+        ]
         if self.options.metrics is not None:
-            names = [_bound("compare.metrics", each, offered) for each in self.options.metrics]
+            names = [
+                _find_metric("compare.metrics", metric, offered) for metric in self.options.metrics
+            ]
         elif not names:
             names = [LISTS]
         units, moments = self._sums(list(dict.fromkeys(names)), per)
@@ -106,17 +131,22 @@ class Outcome:
         shares = {CONTROL: 1 - self.experiment.share, TREATMENT: self.experiment.share}
         design = Design(shares, CONTROL, self.options.final, "user", _IF_BROKEN)
         comparison = compare_arms(units, moments, design)
-        if self.options.metrics is None and len(seen) >= MAX_METRICS:
+        if self.options.metrics is None and len(kind_metrics) >= MAX_METRICS:
             comparison.warn(
-                f"Of {len(seen):,} kinds of event, these are the commonest. compare.metrics names others."
+                f"Of {len(kind_metrics):,} kinds of event, these are the commonest. "
+                "compare.metrics names others."
             )
         return comparison
 
     def _sums(
         self, names: list[str], per: str | None
     ) -> tuple[dict[str, int], dict[str, dict[str, Moments]]]:
-        """Each arm's users, and each metric's moments. An arm with no users yet is there too."""
-        numbers = {name: n for n, name in enumerate(dict.fromkeys(filter(None, [*names, per])))}
+        """Returns each arm's count of users, and the moments by metric and arm.
+
+        `per` is the metric to divide the others by. An arm with no users yet is there too.
+        """
+        distinct_names = dict.fromkeys(filter(None, [*names, per]))
+        numbers = {name: number for number, name in enumerate(distinct_names)}
         self._add_up_each_user(list(numbers))
 
         def during(name: str) -> Column:
@@ -142,9 +172,12 @@ class Outcome:
         return units, moments
 
     def _add_up_each_user(self, names: list[str]) -> None:
-        """Makes the table `each_user`, in which a user with no events has zeros."""
+        """Makes the table `each_user`, with the columns during_N and before_N for the Nth metric.
+
+        A user with no events has zeros.
+        """
         columns = ["any_value(arm) AS arm", "count(*) FILTER (is_before)::DOUBLE AS all_before"]
-        kinds: list[str] = []
+        kinds: list[str] = []  # The query's parameters, $1 and so on
         for number, name in enumerate(names):
             if name == LISTS:
                 during = "any_value(lists)"
@@ -170,10 +203,11 @@ class Outcome:
             kinds,
         )
 
-    def _of_interleaving(self) -> Comparison:
-        # An event that names no list goes to the last one that showed its item. That must surely be
-        # earlier, or a side would win by listing what the user has just opened.
-        ((of_control, of_treatment),) = self._rows(f"""
+    def _compare_interleaving(self) -> Comparison:
+        """Credits each welcome event to the arm that picked its item, and counts each arm's users won."""
+        # An event that names no list goes to the last list that showed its item. That list must
+        # surely be earlier, or an arm would win by listing what the user has just opened.
+        ((control_wins, treatment_wins),) = self._rows(f"""
             WITH placed AS (
                 SELECT user_id, request_id, time, unnest(items) AS item_id, unnest(item_arms) AS arm
                 FROM lists
@@ -191,12 +225,13 @@ class Outcome:
             )
             SELECT count(*) FILTER (lead < 0), count(*) FILTER (lead > 0) FROM leads""")
         ((users,),) = self._rows("SELECT count(*) FROM users")
-        wins = {CONTROL: of_control, TREATMENT: of_treatment}
+        wins = {CONTROL: control_wins, TREATMENT: treatment_wins}
         return compare_wins(wins, users, self.options.final)
 
     def _notes(self, version_now: int | None) -> list[Notice]:
+        """Returns notes on what weakens the result: no lists, failed treatments, or a moved control."""
         experiment = self.experiment
-        ((lists, of_treatment, failures),) = self._rows(
+        ((lists, treated_lists, failures),) = self._rows(
             f"SELECT count(*), count(*) FILTER (arm != '{CONTROL}'), sum(treatment_failed) FROM lists"
         )
         notes = []
@@ -208,18 +243,19 @@ class Outcome:
             notes.append(Notice(text))
         if failures:
             effect = "its own effect may be larger than it seems here"
-            if failures == of_treatment:
+            if failures == treated_lists:
                 effect = "it has not been tested at all"
             text = (
-                f"The treatment failed for {failures:,} of its {count_of(of_treatment, 'list')}, and "
+                f"The treatment failed for {failures:,} of its {count_of(treated_lists, 'list')}, and "
                 f"the server's log says why. Those users got the control's list and still count, so {effect}."
             )
             notes.append(Notice(text, warning=True))
-        if text := self._moves_of_the_alias(version_now):
+        if text := self._alias_warning(version_now):
             notes.append(Notice(text, warning=True))
         return notes
 
-    def _moves_of_the_alias(self, version_now: int | None) -> str:
+    def _alias_warning(self, version_now: int | None) -> str:
+        """Returns a warning if the control's alias has named several versions, or else an empty text."""
         experiment = self.experiment
         served = self._rows(
             f"SELECT version FROM lists WHERE arm != '{TREATMENT}' GROUP BY version ORDER BY min(time)"
@@ -242,10 +278,13 @@ class Outcome:
 
 
 def _metric_of(kind: str) -> str:
+    """Returns the name of the metric that counts a kind. It avoids the names of the built-in metrics."""
     return f"{kind} events" if kind in (VALUE, LISTS) else kind
 
 
-def _bound(option: str, name: str, offered: list[str]) -> str:
-    if (metric := ColumnNames(offered).find(kind_name(name))) is None:
+def _find_metric(option: str, name: str, offered: list[str]) -> str:
+    """Returns the offered metric that an option's `name` means, or raises an OptionError."""
+    metric = ColumnNames(offered).find(kind_name(name))
+    if metric is None:
         raise OptionError(option, f"No event has had the kind {name}.{suggest(name, offered)}")
     return metric

@@ -1,4 +1,4 @@
-"""A DuckDB of a fixed size, for sums over any number of rows."""
+"""A temporary DuckDB with a memory limit, in which comparisons and the console add up their rows."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +15,10 @@ _MEGABYTES_FOR_A_THREAD = 250
 
 @contextmanager
 def scratch_database(folder: Path, threads: int = THREADS) -> Iterator[duckdb.DuckDBPyConnection]:
-    """What does not fit in its memory goes to `folder`."""
+    """Opens an empty database that spills to `folder` what does not fit in its memory.
+
+    DuckDB's errors within the block become sqlrec's, and its interruption a KeyboardInterrupt.
+    """
     with quiet_duckdb(
         threads=threads,
         memory_limit=f"{max(threads, 2) * _MEGABYTES_FOR_A_THREAD}MB",

@@ -1,6 +1,9 @@
-"""The SQL that adds up what a comparison needs, with a row for each arm.
+"""Writes the SQL that reduces an A/B test's rows to one row of sums for each arm.
 
-DuckDB and PostgreSQL both read it.
+`sums.py` runs the query, in DuckDB or PostgreSQL, and turns the sums into means and covariances. A
+unit is what was assigned to an arm, such as a user, and may have many rows. A metric is a column,
+or the ratio of two. Its variables are those columns and any "from before", which were measured
+before the experiment and serve to reduce the variance.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,6 +12,7 @@ from itertools import combinations_with_replacement
 from typing import Literal, NamedTuple
 
 MAX_ARMS = 100
+# Aggregates over the units of an arm
 UNITS = "count(*)"
 UNITS_IN_TWO_ARMS = "count(in_two_arms)"
 A_UNIT_IN_TWO_ARMS = "min(in_two_arms)"
@@ -21,12 +25,14 @@ class Column(NamedTuple):
 
 
 class Variable(NamedTuple):
+    """A column, and the part that it plays in a metric."""
+
     column: Column
     role: Literal["metric", "ratio", "before"]  # Both parts of a ratio have the role "ratio".
 
 
 class Metric(NamedTuple):
-    """Its columns hold DOUBLE PRECISION."""
+    """`value`, or its ratio to `per`, with the columns from before. All hold DOUBLE PRECISION."""
 
     value: Column
     per: Column | None = None
@@ -34,7 +40,7 @@ class Metric(NamedTuple):
 
     @property
     def variables(self) -> list[Variable]:
-        """In the order in which Moments has them."""
+        """The metric's variables, in the order in which `Moments` has them."""
         before = [Variable(column, "before") for column in self.before]
         if self.per is None:
             return [Variable(self.value, "metric"), *before]
@@ -43,6 +49,8 @@ class Metric(NamedTuple):
 
 @dataclass(frozen=True)
 class Question:
+    """What to add up. Without a `unit`, each row is a unit of its own."""
+
     source: str  # What follows FROM
     arm: Column
     metrics: Sequence[Metric]
@@ -51,33 +59,45 @@ class Question:
 
 @dataclass(frozen=True)
 class Plan:
-    """The care that these rows call for. It takes time, so the first pass has none."""
+    """The slower measures that these rows turn out to need. The first pass takes none of them."""
 
-    # Variables from before that mostly differ among a unit's rows, and so are summed. Any other is the
-    # unit's own value on each row. Its sum would grow with the rows, which the arm may have caused.
+    # The variables from before that mostly differ among a unit's rows, and so are summed. Any other
+    # repeats the unit's own value on each row, and is taken once. Its sum would grow with the count
+    # of rows, which the arm may have changed.
     summed: frozenset[Variable] = frozenset()
-    with_nulls: frozenset[Metric] = frozenset()  # Their other variables skip the same units.
-    centers: Mapping[Variable, float] = field(default_factory=dict)  # Subtracted before squaring
+    # Metrics that are NULL for some units. Their other variables must skip the same units.
+    with_nulls: frozenset[Metric] = frozenset()
+    # Values to subtract before squaring, so that a large mean does not drown the variance
+    centers: Mapping[Variable, float] = field(default_factory=dict)
 
 
 class SumQuery:
-    """Each method gives the SQL of an aggregate, which is also the key of its value in a result."""
+    """The query for a question and a plan. `text` gives all of it.
+
+    The other public methods give the SQL of aggregates. That SQL is also the key by which a caller
+    looks an aggregate's value up in a row of the result.
+    """
 
     def __init__(self, question: Question, plan: Plan) -> None:
         self._question = question
         self._plan = plan
-        distinct = dict.fromkeys(each for metric in question.metrics for each in metric.variables)
+        distinct = dict.fromkeys(
+            variable for metric in question.metrics for variable in metric.variables
+        )
         self._names = {variable: f"v{number}" for number, variable in enumerate(distinct)}
         self.variables = list(distinct)
-        self.rows = UNITS if question.unit is None else "sum(row_count)"
-        self.taken_once = [
-            each
-            for each in distinct
-            if question.unit is not None and each.role == "before" and each not in plan.summed
-        ]
+        self.rows = UNITS if question.unit is None else "sum(row_count)"  # Counts the source's rows
+        self.taken_once: list[Variable] = []  # See `Plan.summed`.
+        if question.unit is not None:
+            before = [variable for variable in distinct if variable.role == "before"]
+            self.taken_once = [variable for variable in before if variable not in plan.summed]
 
     def text(self) -> str:
-        """The first column is the arm. It is NULL for the rows that are left out."""
+        """Returns the query, whose columns are the arm and then `aggregates()`.
+
+        The arm is NULL for the rows that are left out. The limit lets a caller see that there are
+        too many arms.
+        """
         return (
             f"SELECT CAST(arm AS VARCHAR), {', '.join(self.aggregates())} "
             f"FROM ({self._each_unit()}) AS units GROUP BY arm LIMIT {MAX_ARMS + 2}"
@@ -100,9 +120,11 @@ class SumQuery:
         return f"count({self._names[variable]})"
 
     def ends(self, variable: Variable) -> list[str]:
+        """The variable's lowest and highest value."""
         return [f"{end}({self._value(variable)})" for end in ("min", "max")]
 
     def votes_for_summing(self, variable: Variable) -> str:
+        """Positive if more units have differing values on their rows than repeat one value."""
         return f"sum(vote_{self._names[variable]})"
 
     def units_of(self, metric: Metric) -> str:
@@ -120,17 +142,21 @@ class SumQuery:
         return [f"sum({term})" for term in self._terms(metric)]
 
     def products(self, metric: Metric) -> dict[tuple[int, int], str]:
-        """By the places of two of its variables."""
+        """The sum of the products of each pair of the metric's variables, by their two indexes."""
         terms = self._terms(metric)
         pairs = combinations_with_replacement(range(len(terms)), 2)
         return {(a, b): f"sum({terms[a]} * {terms[b]})" for a, b in pairs}
 
     def _value(self, variable: Variable) -> str:
-        """NULL adds nothing to a ratio's sums, and a unit with no past still counts."""
+        """A unit's value of the variable. Only a plain metric keeps its NULLs.
+
+        NULL adds nothing to a ratio's sums, and a unit with no past still counts.
+        """
         name = self._names[variable]
         return name if variable.role == "metric" else f"coalesce({name}, 0)"
 
     def _terms(self, metric: Metric) -> list[str]:
+        """What is summed for each variable of the metric, with the plan's centers and NULLs."""
         terms = []
         for variable in metric.variables:
             term = self._value(variable)
@@ -142,11 +168,12 @@ class SumQuery:
         return terms
 
     def _each_unit(self) -> str:
+        """The subquery with a row for each unit: its arm, and a column for each variable."""
         arm = self._question.arm
         unit = self._question.unit
         source = self._question.source
         if unit is None:
-            values = [f"{each.column.sql} AS {name}" for each, name in self._names.items()]
+            values = [f"{variable.column.sql} AS {name}" for variable, name in self._names.items()]
             return f"SELECT {arm.sql} AS arm, {', '.join(values)} FROM {source}"
         # Grouping twice finds a unit in two arms faster than comparing the arms of all its rows.
         inner = [f"{arm.sql} AS arm", f"{unit.sql} AS unit", "count(*) AS row_count"]
@@ -173,6 +200,6 @@ class SumQuery:
 
 
 def most_columns(question: Question) -> int:
-    """Of the query with the most careful plan."""
+    """Returns how many columns the query can have under any plan."""
     plan = Plan(with_nulls=frozenset(question.metrics))
     return 1 + len(SumQuery(question, plan).aggregates())

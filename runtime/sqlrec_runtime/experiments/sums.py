@@ -1,4 +1,9 @@
-"""Has a database add up a comparison's rows, and turns its sums into each arm's moments."""
+"""Has a database add up an A/B test's rows, and turns its sums into each arm's `Moments`.
+
+`sum_query.py` writes the SQL. A unit is what was assigned to an arm, such as a user, and may have
+many rows. A metric's variables are its column, its denominator if it is a ratio, and any columns
+"from before" the experiment. `Moments` are their means and covariances.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -23,12 +28,15 @@ from sqlrec_runtime.experiments.sum_query import (
 # A sum of squares loses the variance to rounding if the mean is this many deviations from zero.
 _FAR_FROM_ZERO = 300
 _MAX_PASSES = 3
+_LARGEST_VALUE = 1e100  # So that sums of squares stay finite
 
 Run = Callable[[str], Sequence[Sequence[Any]]]  # From a query to its rows
 Totals = Mapping[str, Any]  # One arm's aggregates, by their SQL
 
 
 class Sums(NamedTuple):
+    """All that `add_up` found."""
+
     units: dict[str, int]  # By arm
     metrics: dict[str, dict[str, Moments]]  # By metric, and then by arm
     left_out_rows: int  # Their arm or their unit is NULL.
@@ -37,17 +45,24 @@ class Sums(NamedTuple):
 
 
 def add_up(run: Run, question: Question) -> Sums:
-    """One pass over the rows is usually enough. What it finds may call for a more careful one."""
+    """Adds up the question's rows. `run` executes a query.
+
+    One pass over the rows is usually enough. Its sums may show that a more careful `Plan` is
+    needed, and then the query is run again.
+    """
     plan = Plan()
     for _ in range(_MAX_PASSES):
         one_pass = _Pass(run, question, plan)
-        if (better_plan := one_pass.better_plan()) == plan:
+        better_plan = one_pass.better_plan()
+        if better_plan == plan:
             break
         plan = better_plan
     return one_pass.sums()
 
 
 class _Pass:
+    """One run of the query. Creating it runs the query, and refuses rows that cannot be compared."""
+
     def __init__(self, run: Run, question: Question, plan: Plan) -> None:
         self._question = question
         self._plan = plan
@@ -62,8 +77,14 @@ class _Pass:
         self._refuse_unusable_numbers()
 
     def better_plan(self) -> Plan:
+        """Returns the plan that these sums call for. It equals the present one if that was enough."""
         query = self._query
-        if to_sum := {v for v in query.taken_once if self._total(query.votes_for_summing(v)) > 0}:
+        to_sum = {
+            variable
+            for variable in query.taken_once
+            if self._total(query.votes_for_summing(variable)) > 0
+        }
+        if to_sum:  # Summing changes the values, so their centers must wait for the next pass.
             return replace(self._plan, summed=self._plan.summed | to_sum)
         with_nulls = set(self._plan.with_nulls)
         centers = dict(self._plan.centers)
@@ -85,7 +106,7 @@ class _Pass:
         units = {arm: totals[UNITS] for arm, totals in self._arms.items()}
         metrics = {
             metric.value.name: {
-                arm: self._moments(metric, each) for arm, each in self._arms.items()
+                arm: self._moments(metric, totals) for arm, totals in self._arms.items()
             }
             for metric in self._question.metrics
         }
@@ -107,20 +128,19 @@ class _Pass:
         units = totals[self._query.units_of(metric)]
 
         def means_of(aggregates: list[str]) -> np.ndarray:
-            return np.array([totals[each] or 0.0 for each in aggregates]) / max(units, 1)
+            return np.array([totals[key] or 0.0 for key in aggregates]) / max(units, 1)
 
         means = means_of(self._query.sums(metric))
         products = np.zeros((len(variables), len(variables)))
         for (a, b), aggregate in self._query.products(metric).items():
-            products[a, b] = products[b, a] = (totals[aggregate] or 0.0) - units * means[a] * means[
-                b
-            ]
-        means += [self._plan.centers.get(each, 0.0) for each in variables]
-        for place, variable in enumerate(variables):
+            raw_sum = totals[aggregate] or 0.0
+            products[a, b] = products[b, a] = raw_sum - units * means[a] * means[b]
+        means += [self._plan.centers.get(variable, 0.0) for variable in variables]
+        for index, variable in enumerate(variables):
             # Rounding must not give a constant a spread, or another mean in each arm.
             if self._is_constant(variable, totals):
-                means[place] = self._range(variable, totals)[0]
-                products[place, :] = products[:, place] = 0.0
+                means[index] = self._range(variable, totals)[0]
+                products[index, :] = products[:, index] = 0.0
         lowest, highest = self._range(variables[0], totals)
         sizes = means_of(self._query.sizes(metric)).tolist()
         return Moments(units, means, products, metric.per is not None, lowest, highest, *sizes)
@@ -134,6 +154,7 @@ class _Pass:
         return lowest == highest
 
     def _total(self, aggregate: str) -> int:
+        """Returns the sum of a whole-numbered aggregate over all arms."""
         return sum(int(totals[aggregate]) for totals in self._arms.values())
 
     def _refuse_too_many_arms(self) -> None:
@@ -144,7 +165,8 @@ class _Pass:
             )
 
     def _refuse_units_in_two_arms(self) -> None:
-        if (unit := self._question.unit) is None:
+        unit = self._question.unit
+        if unit is None:
             return
         if count := self._total(UNITS_IN_TWO_ARMS):
             example = max(totals[A_UNIT_IN_TWO_ARMS] or "" for totals in self._arms.values())
@@ -158,7 +180,7 @@ class _Pass:
         for variable in self._query.variables:
             ends = (end for totals in self._arms.values() for end in self._range(variable, totals))
             # Both databases count NaN as the largest number.
-            if not all(abs(end) <= 1e100 for end in ends):
+            if not all(abs(end) <= _LARGEST_VALUE for end in ends):
                 raise Error(
                     f"{variable.column.name} holds NaN, an infinity or a number beyond 1e100. Leave "
                     "those rows out, or make those values NULL."
