@@ -24,7 +24,7 @@ from sqlrec_runtime.summaries import live_copy, yielding
 from sqlrec_runtime.summaries.catalogue import Catalogues
 from sqlrec_runtime.summaries.looks import Looks
 from sqlrec_runtime.summaries.periods import HOUR, Period
-from sqlrec_runtime.summaries.questions import ExperimentQuestion, Places, TrafficQuestion
+from sqlrec_runtime.summaries.questions import ExperimentQuestion, Locations, TrafficQuestion
 from sqlrec_runtime.summaries.traffic import summarize_traffic
 from support import SQLREC, wait_until
 
@@ -49,13 +49,13 @@ def test_the_copy_follows_new_removed_and_erased_rows(store, shop, tmp_path, mon
     now = wall_clock()
     experiments = experiments_until(now)
     fill(address, experiments, now, lists=1000)
-    places = Places(address, str(shop.models), {}, None, tmp_path / "copy")
-    copy = live_copy.LiveCopy(store, places.folder)
+    locations = Locations(address, str(shop.models), {}, None, tmp_path / "copy")
+    copy = live_copy.LiveCopy(store, locations.folder)
     looks = Looks(copy)
 
     def check(period):
         question = TrafficQuestion(Period(period, 0), None)
-        *_, traffic = summarize_traffic(question, copy, Catalogues(places))
+        *_, traffic = summarize_traffic(question, copy, Catalogues(locations))
         recent = f"WHERE time >= {traffic.window['since']}"
         (counts,) = (
             store.database.rows(f"""SELECT (SELECT count(*) FROM {EVENTS} {recent}), count(*),
@@ -73,20 +73,20 @@ def test_the_copy_follows_new_removed_and_erased_rows(store, shop, tmp_path, mon
         return list(looks.summarize(ExperimentQuestion(stopped.model_dump_json(), None)))[-1]
 
     check("day")
-    assert len(list(places.folder.glob("*lists*.parquet"))) <= 3
+    assert len(list(locations.folder.glob("*lists*.parquet"))) <= 3
     check("week")
     store.remove_some_older_than(now - 5 * DAY)
     check("month")
-    assert len(list(places.folder.glob("*lists*.parquet"))) == 5
+    assert len(list(locations.folder.glob("*lists*.parquet"))) == 5
     earlier = results(looks)
     columns = "user_id, item_id, kind, time, arrived, user_is_integer, item_is_integer"
     store.database.change(f"INSERT INTO {EVENTS} ({columns}) SELECT {columns} FROM {EVENTS}")
     check("week")
     store.erase([str(user) for user in range(1000, 1400)])
-    list(copy.update(0, looks_at_all=True))
+    list(copy.update(0, checks_all=True))
     check("month")
     assert results(looks) == results(Looks(copy)) != earlier
-    next(places.folder.glob("*lists-900.parquet")).unlink()  # As a cleaner of old files would
+    next(locations.folder.glob("*lists-900.parquet")).unlink()  # As a cleaner of old files would
     check("month")
 
 
@@ -150,10 +150,10 @@ def test_the_summarizer_rests_while_the_server_is_busy(monkeypatch, busy_share, 
     clock = SimpleNamespace(perf_counter=lambda: sum(passed), process_time=lambda: 0)
     clock.sleep = passed.append
     monkeypatch.setattr(yielding, "time", clock)
-    resting = yielding.Rests(lambda: busy_share * min(sum(passed), busy_until))
+    throttle = yielding.Throttle(lambda: busy_share * min(sum(passed), busy_until))
     passed.append(2)
     clock.process_time = lambda: 0.5
-    resting.take()
+    throttle.rest()
     assert sum(passed) - 2 == pytest.approx(rest)
 
 

@@ -11,7 +11,7 @@ from shop import TABLES
 from sqlrec_runtime.serving import scheduling
 from sqlrec_runtime.serving.app import application
 from sqlrec_runtime.serving.experiments import ExperimentFollower
-from sqlrec_runtime.serving.hub import OwnHub
+from sqlrec_runtime.serving.hub import LocalHub
 from sqlrec_runtime.serving.loaded import LoadedModel
 from sqlrec_runtime.serving.registry import Registry
 from sqlrec_runtime.serving.settings import ServeSettings
@@ -23,20 +23,20 @@ def ask(db, tmp_path, monkeypatch):
     db.sql(TABLES)
     db.sql("FROM sales TO TRAIN ItemKNN COLUMN shopper FOR user COLUMN item FOR item INTO m")
     settings = ServeSettings(str(db.models), tmp_path, ("m",), hosts=None, has_console=False)
-    hub = OwnHub(settings)
+    hub = LocalHub(settings)
     registry = Registry(settings, hub)
     app = application(
         settings, registry, ExperimentFollower(settings, registry, hub, None), hub, None
     )
     places = []
-    answer = LoadedModel.answer
+    answer = LoadedModel.make_list
 
     def noted(*arguments):
         is_in_pool = threading.current_thread().name.startswith("ThreadPoolExecutor")
         places.append("thread" if is_in_pool else "loop")
         return answer(*arguments)
 
-    monkeypatch.setattr(LoadedModel, "answer", noted)
+    monkeypatch.setattr(LoadedModel, "make_list", noted)
 
     async def post(body):
         async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
@@ -50,13 +50,13 @@ def ask(db, tmp_path, monkeypatch):
 
 
 def test_only_what_has_been_quick_stays_on_the_loop(ask, monkeypatch):
-    monkeypatch.setattr(scheduling, "_AT_ONCE_SECONDS", 60)
+    monkeypatch.setattr(scheduling, "_INLINE_SECONDS", 60)
     items, places = ask(user=1)
     assert places == ["thread"]
     assert ask(user=1) == (items, ["loop"])
     for heavier in ({"k": 101}, {"options": {"diversity": 0.1}}, {"exclude": list(range(999))}):
         assert ask(user=1, **heavier)[1] == ["thread"]
-    monkeypatch.setattr(scheduling, "_AT_ONCE_SECONDS", -1)
+    monkeypatch.setattr(scheduling, "_INLINE_SECONDS", -1)
     assert ask(user=1) == (items, ["loop", "thread"])
     assert ask(user=1) == (items, ["thread"])
 

@@ -1,1 +1,1 @@
-"""Stored models in a caller's own process."""
+"""Serves stored models: in the caller's own process (`loaded.py`), and over HTTP (`app.py`)."""

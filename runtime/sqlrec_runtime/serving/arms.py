@@ -1,4 +1,10 @@
-"""A user's list: the usual one, or during an experiment the control's, the treatment's or both."""
+"""Decides whose list a user gets while an experiment runs on the model that they asked.
+
+In a split, a hash of the user's id puts them in one arm: the control, which is the list as it was
+requested, or the treatment, which has another model, ranker or options. In interleaving, each user
+gets both lists merged. A request with no user takes no part. If the treatment fails, the user gets
+the control's list.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,38 +16,42 @@ from sqlrec_runtime.experiments.assignment import CONTROL, TREATMENT, arm_of
 from sqlrec_runtime.experiments.interleaving import Candidate, team_draft
 from sqlrec_runtime.live.ids import id_text
 from sqlrec_runtime.live.schema import INTERLEAVED
-from sqlrec_runtime.serving.asking import Answer, Ask
 from sqlrec_runtime.serving.experiments import RunningExperiment
+from sqlrec_runtime.serving.list_args import ListArgs, ListResult
 from sqlrec_runtime.serving.loaded import LoadedModel
 from sqlrec_runtime.serving.scheduling import Dropped
 
 
-class Side(NamedTuple):
-    """One way to make the list."""
+class ListSetup(NamedTuple):
+    """One way to make the list: a model, maybe a ranker that reorders it, and the arguments."""
 
     model: LoadedModel
     ranker: LoadedModel | None
-    ask: Ask
+    args: ListArgs
 
 
 @dataclass(frozen=True, slots=True)
 class Served:
-    side: Side
-    answer: Answer
+    """A finished list, with the setup that made it and the user's part in an experiment."""
+
+    setup: ListSetup
+    result: ListResult
     experiment: str | None = None
     arm: str | None = None
     treatment_failed: bool = False
 
 
-MakeList = Callable[[Side], Answer]
+MakeList = Callable[[ListSetup], ListResult]
 
 
-def served_list(usual: Side, running: RunningExperiment | None, make_list: MakeList) -> Served:
-    user = "" if running is None or usual.ask.user is None else id_text(usual.ask.user)
+def served_list(usual: ListSetup, running: RunningExperiment | None, make_list: MakeList) -> Served:
+    """Makes the user's list. `usual` is the setup that the request names, and is the control."""
+    takes_part = running is not None and usual.args.user is not None
+    user = id_text(usual.args.user) if takes_part else ""
     if running is None or not user:
         return Served(usual, make_list(usual))
     experiment = running.experiment
-    if experiment.share is None:
+    if experiment.share is None:  # Only a split has a share.
         served = _interleaved(usual, running, make_list, user)
     elif arm_of(experiment.name, user, experiment.share) == CONTROL:
         served = Served(usual, make_list(usual), experiment.name, CONTROL)
@@ -52,79 +62,86 @@ def served_list(usual: Side, running: RunningExperiment | None, make_list: MakeL
     return served
 
 
-def _treated(usual: Side, running: RunningExperiment, make_list: MakeList) -> Served:
+def _treated(usual: ListSetup, running: RunningExperiment, make_list: MakeList) -> Served:
+    """Makes the list of a user in the treatment's arm, and falls back on the control's."""
     in_arm = partial(Served, experiment=running.experiment.name, arm=TREATMENT)
-    # Were only the control to refuse a request, its arm would lose those users. And a context could
-    # give a column of --where that the treatment's items lack, and so switch that rule off.
-    usual.model.check(usual.ask, usual.ranker)
+    # A request that the control would refuse is refused here too. Otherwise only the control's arm
+    # would lose those users. Also, a context could give a column of --where that the treatment's
+    # items lack, and so switch that rule off.
+    usual.model.check(usual.args, usual.ranker)
     try:
         return in_arm(*_treatments_list(usual, running, make_list))
-    except Dropped:
+    except Dropped:  # The request itself has ended, which is no fault of the treatment.
         raise
     except Exception as error:  # Whatever is wrong with the treatment, the user must get a list.
-        answer = make_list(usual)  # If this fails too, the request is at fault.
-        running.complain(error)
-        return in_arm(usual, answer, treatment_failed=True)
+        result = make_list(usual)  # If this fails too, the request is at fault.
+        running.warn_of_failure(error)
+        return in_arm(usual, result, treatment_failed=True)
 
 
 def _treatments_list(
-    usual: Side, running: RunningExperiment, make_list: MakeList
-) -> tuple[Side, Answer]:
-    """What the experiment does not name stays as the request has it."""
-    if (loaded := running.treatment()) is None:
-        raise Error("It has not been loaded.")
+    usual: ListSetup, running: RunningExperiment, make_list: MakeList
+) -> tuple[ListSetup, ListResult]:
+    """Makes the treatment's list. What the experiment does not change stays as the request has it."""
+    loaded = running.treatment()
+    if loaded is None:
+        raise Error("Its model has not been loaded.")
     model, ranker = loaded
-    ask = replace(usual.ask, options=running.options_over(usual.ask.options or {}))
-    if ask.skip_shown != usual.ask.skip_shown:  # Otherwise one read of the live store serves both.
-        ask.live_user = None
-    side = Side(model, ranker or usual.ranker, ask)
-    answer = make_list(side)
+    args = replace(usual.args, options=running.options_over(usual.args.options or {}))
+    # With the same skip_shown, one read of the live store serves both arms.
+    if args.skip_shown != usual.args.skip_shown:
+        args.live_user = None
+    setup = ListSetup(model, ranker or usual.ranker, args)
+    result = make_list(setup)
     if model is not usual.model:
-        usual.model.items.adopt(answer.entries)
-    return side, answer
+        usual.model.items.conform_entries(result.entries)
+    return setup, result
 
 
-def _interleaved(usual: Side, running: RunningExperiment, make_list: MakeList, user: str) -> Served:
+def _interleaved(
+    usual: ListSetup, running: RunningExperiment, make_list: MakeList, user: str
+) -> Served:
+    """Makes both arms' lists, and merges them by team draft."""
     name = running.experiment.name
-    k = usual.ask.k
+    k = usual.args.k
     control = usual
-    limit = None
-    if (max_per := usual.ask.max_per) is not None:
-        # Each list obeys the rule, and so must their union. That takes spare items.
-        column, limit = max_per
-        control = usual._replace(ask=replace(usual.ask, k=2 * k, counted_column=column))
-    of_control = make_list(control)
+    per_value_limit = None
+    max_per = usual.args.max_per
+    if max_per is not None:
+        # Each list obeys max_per, and so must the merged one. That takes spare items.
+        column, per_value_limit = max_per
+        control = usual._replace(args=replace(usual.args, k=2 * k, counted_column=column))
+    control_result = make_list(control)
     try:
-        treatment, of_treatment = _treatments_list(control, running, make_list)
+        treatment, treatment_result = _treatments_list(control, running, make_list)
     except Dropped:
         raise
     except Exception as error:
-        running.complain(error)
-        answer = of_control if control is usual else make_list(usual)
-        return Served(usual, answer, name, INTERLEAVED, treatment_failed=True)
-    answers = {CONTROL: of_control, TREATMENT: of_treatment}
-    lists = {arm: _candidates(answer) for arm, answer in answers.items()}
-    is_explored = any(
-        "propensity" in entry for each in answers.values() for entry in each.entries[:1]
-    )
+        running.warn_of_failure(error)
+        result = control_result if control is usual else make_list(usual)
+        return Served(usual, result, name, INTERLEAVED, treatment_failed=True)
+    results = {CONTROL: control_result, TREATMENT: treatment_result}
+    lists = {arm: _candidates(result) for arm, result in results.items()}
+    first_entries = [result.entries[0] for result in results.values() if result.entries]
+    is_explored = any("propensity" in entry for entry in first_entries)
     entries = []
     chances: list[float | None] = []
-    for pick in team_draft(lists, k, f"{name}:{user}", limit):
-        entry = answers[pick.side].entries[pick.place]
+    for pick in team_draft(lists, k, f"{name}:{user}", per_value_limit):
+        entry = results[pick.side].entries[pick.place]
         entry["arm"] = pick.side if pick.is_credited else None
         # The chances of random items in one list say nothing of their places in the merged one.
         if is_explored:
             entry["propensity"] = None
         entries.append(entry)
         chances.append(None if is_explored else pick.chance)
-    answer = replace(of_control, entries=entries, propensities=chances)
-    # If either side has skip_shown, the merged list must be logged before its reply.
-    ask = usual.ask if treatment.ask.skip_shown is None else treatment.ask
-    return Served(usual._replace(ask=ask), answer, name, INTERLEAVED)
+    result = replace(control_result, entries=entries, propensities=chances)
+    # If either arm has skip_shown, the merged list must be logged before its reply.
+    args = usual.args if treatment.args.skip_shown is None else treatment.args
+    return Served(usual._replace(args=args), result, name, INTERLEAVED)
 
 
-def _candidates(answer: Answer) -> list[Candidate]:
-    items = [id_text(entry["item"]) for entry in answer.entries]
-    if answer.counted_values is None:
+def _candidates(result: ListResult) -> list[Candidate]:
+    items = [id_text(entry["item"]) for entry in result.entries]
+    if result.counted_values is None:
         return list(map(Candidate, items))
-    return list(map(Candidate, items, answer.counted_values))
+    return list(map(Candidate, items, result.counted_values))

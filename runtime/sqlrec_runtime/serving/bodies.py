@@ -1,4 +1,8 @@
-"""Reads a request's body, in time and memory that are in step with its size."""
+"""Decodes and checks the JSON body of an HTTP request, in time and memory in step with its size.
+
+The body's type comes from `schemas.py`. Beyond JSON, it may have what TensorFlow Serving's API
+allows: the bare words NaN and Infinity, and bytes spelled as {"b64": "…"}.
+"""
 
 import math
 import re
@@ -14,15 +18,17 @@ from sqlrec_runtime.serving.rows import Row
 
 Body = TypeVar("Body", bound=msgspec.Struct)
 
-# Python needs up to 30 times the bytes of its JSON for a small list or object.
+# Python needs up to 30 times the bytes of its JSON for a small list or object, so their count is
+# limited too.
 MAX_BRACKETS = 500_000
 _LONGEST_MESSAGE = 300
-_VALUES = "Every key's value must be a single one, a flat list, or an object of numbers."
+_ADVICE_ON_VALUES = "Every key's value must be a single one, a flat list, or an object of numbers."
 # TensorFlow Serving allows these words, and JSON does not. The largest float stands for infinity
 # until `plain_row` restores it.
 _STAND_INS = {b"NaN": b"null", b"Infinity": repr(sys.float_info.max).encode()}
 _INFINITE = {sys.float_info.max, -sys.float_info.max}
 _SINGLE_TYPES = {str, int, float, bool, type(None)}
+# Skips whole strings and other text, up to the next NaN or Infinity outside a string
 _UP_TO_A_BARE_WORD = re.compile(rb'(?:[^"NI]++|"(?:[^"\\]++|\\.)*+")*+(NaN|Infinity)', re.DOTALL)
 
 
@@ -31,7 +37,7 @@ class NotJsonError(RequestError):
 
 
 def decode(data: bytes | bytearray, kind: type[Body]) -> Body:
-    """Checks the body as it reads, and stops at the first fault."""
+    """Returns the body as the struct `kind`. Raises a RequestError at its first fault."""
     if len(data) > MAX_BRACKETS and data.count(b"[") + data.count(b"{") > MAX_BRACKETS:
         raise RequestError(
             f"A request holds at most {MAX_BRACKETS:,} lists and objects. Send fewer rows."
@@ -42,14 +48,14 @@ def decode(data: bytes | bytearray, kind: type[Body]) -> Body:
         return msgspec.json.decode(data, type=kind)
     except msgspec.ValidationError as error:
         # msgspec writes [...] for any key of a row or a context.
-        advice = _VALUES if "[...]" in str(error) else "/openapi.json has the fields."
+        advice = _ADVICE_ON_VALUES if "[...]" in str(error) else "/openapi.json has the fields."
         raise RequestError(f"{_shortened(error)}. {advice}") from None
     except (msgspec.DecodeError, UnicodeError) as error:
         raise NotJsonError(f"The body is not JSON in UTF-8: {_shortened(error)}.") from None
 
 
 def plain_row(row: Row) -> Row:
-    """A decoded row or context, with its bytes and infinities as Python's own."""
+    """Returns a decoded row or context with Python's own bytes and infinities for their stand-ins."""
     values = row.values()
     if _SINGLE_TYPES.issuperset(map(type, values)) and _INFINITE.isdisjoint(values):
         return row
@@ -61,7 +67,7 @@ def _plain_value(value: Any) -> object:
     if kind is float and value in _INFINITE:
         return math.copysign(math.inf, value)
     if kind is list:
-        return [_plain_value(each) for each in value]
+        return [_plain_value(element) for element in value]
     if kind is schemas.Binary:
         return value.b64
     if is_base64(value):
@@ -79,20 +85,20 @@ def is_base64(value: object) -> bool:
 
 
 def _without_bare_words(data: bytes | bytearray) -> bytearray:
-    """The same JSON with stand-ins for NaN and Infinity, except inside strings."""
+    """Returns the same JSON with stand-ins for NaN and Infinity, except inside strings."""
     rewritten = bytearray()
     position = 0
-    while found := _UP_TO_A_BARE_WORD.match(data, position):
+    while match := _UP_TO_A_BARE_WORD.match(data, position):
         give_way()
-        rewritten += data[position : found.start(1)]
-        rewritten += _STAND_INS[bytes(found[1])]
-        position = found.end()
+        rewritten += data[position : match.start(1)]
+        rewritten += _STAND_INS[bytes(match[1])]
+        position = match.end()
     rewritten += data[position:]
     return rewritten
 
 
 def _shortened(error: Exception) -> str:
-    """The message may quote a key of any length."""
+    """Returns the error's message with its middle cut out, since it may quote a key of any length."""
     text = str(error)
     if len(text) <= _LONGEST_MESSAGE:
         return text

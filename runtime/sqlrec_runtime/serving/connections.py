@@ -1,4 +1,9 @@
-"""Limits on what a connection may send before its request is whole. Uvicorn itself has none."""
+"""The server's HTTP protocol: Uvicorn's, with limits on what a connection may send.
+
+Uvicorn itself limits neither the size of headers, nor the time that a request takes to arrive, nor
+how many requests are sent ahead of their replies. Without those limits, one client could use up a
+worker's memory or connections.
+"""
 
 import asyncio
 from http import HTTPStatus
@@ -10,12 +15,15 @@ from sqlrec_runtime.serving import replies, schemas
 
 MAX_HEADER_BYTES = 65_536
 ARRIVAL_SECONDS = 30.0  # For a whole request, from its first byte
-_MAX_PIPELINED = 64
+_MAX_PIPELINED = 64  # Requests that a client has sent ahead of their replies
 _PIECE_BYTES = 4096
 
 
 class _OneWrite:
-    """A reply's transport. Uvicorn writes the head and then the body, and each write wakes the client."""
+    """Wraps a reply's transport, to send the head and the body in one write.
+
+    Uvicorn writes them apart, and each write wakes the client.
+    """
 
     def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
         self._transport = transport
@@ -43,12 +51,15 @@ class _OneWrite:
 
 
 class LimitedConnection(HttpToolsProtocol):
+    """One client's connection. The parser calls the `on_…` methods as a request arrives."""
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        # The bytes since the parser last finished the headers, a piece of the body or a request
         self._bytes_since_progress = 0
-        self._has_begun = False
+        self._has_begun = False  # Whether a request has partly arrived
         self._is_in_body = False
-        self._awaits_reply = False
+        self._awaits_reply = False  # Whether the last request is whole and still unanswered
         self._timer: asyncio.TimerHandle | None = None
         self._start_timer()
 
@@ -83,7 +94,10 @@ class LimitedConnection(HttpToolsProtocol):
             self._parse_without_upgrade(rest=piece[upgrade.args[0] :])
 
     def _parse_without_upgrade(self, rest: bytes) -> None:
-        """Java's client offers HTTP/2 with each request, and the parser then skips the body."""
+        """Parses the request again without its Upgrade header. `rest` is what follows the headers.
+
+        Java's client offers HTTP/2 with each request, and the parser then skips the body.
+        """
         headers = [b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade"]
         if len(headers) == len(self.headers):
             self._refuse(HTTPStatus.BAD_REQUEST, "This server is no proxy, and takes no CONNECT.")
@@ -98,7 +112,7 @@ class LimitedConnection(HttpToolsProtocol):
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
-        if self.parser.should_upgrade():
+        if self.parser.should_upgrade():  # `_parse_without_upgrade` will parse it again.
             return
         self._bytes_since_progress = 0
         super().on_headers_complete()
@@ -138,6 +152,7 @@ class LimitedConnection(HttpToolsProtocol):
         self._refuse(HTTPStatus.REQUEST_TIMEOUT, text)
 
     def _refuse(self, status: HTTPStatus, text: str) -> None:
+        """Sends an error, if that is still possible, and closes the connection."""
         if self.transport.is_closing():
             return
         if self._may_reply():
@@ -150,7 +165,7 @@ class LimitedConnection(HttpToolsProtocol):
         self.transport.close()
 
     def _may_reply(self) -> bool:
-        """Not if the client would take the reply for that of another request."""
+        """Whether an error can be sent now. It cannot if the client would take it for another reply."""
         if self._is_in_body:
             return not (self.pipeline or self.cycle.response_started)
         return self.cycle is None or self.cycle.response_complete

@@ -1,4 +1,9 @@
-"""The context of a list: the columns of the user that come with the request."""
+"""Checks the context of a request for a list: the user's columns that come with the request.
+
+Rules, such as recommend.where, and some models read columns of both the user and the items. A
+context may give the user's columns, but never an item's, since a client could then switch a rule
+off. A key that nothing reads is ignored, unless it looks like a typo.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -35,46 +40,56 @@ class ListColumns:
         user_ids: Sequence[str],
     ) -> None:
         self._encoders = [reader.scorer.encoder for reader in readers]
-        self._of_readers: set[str] = set()
-        self._of_items = _lowered(item_columns)
+        self._reader_columns: set[str] = set()
+        self._item_columns = _lowered(item_columns)
         for reader in readers:
             metadata = reader.stored.metadata
-            self._of_readers |= _lowered(metadata.columns)
-            self._of_items |= _lowered(side_columns(metadata.features, "item"))
-        self.read = rules.names | self._of_readers
-        self._of_users = _lowered([*user_columns, *user_ids])
+            self._reader_columns |= _lowered(metadata.columns)
+            self._item_columns |= _lowered(side_columns(metadata.features, "item"))
+        self.read = rules.names | self._reader_columns
+        self._user_columns = _lowered([*user_columns, *user_ids])
         self._user_ids = _lowered(user_ids)
 
     def context_columns(self, context: Mapping[str, object]) -> dict[str, pa.Array]:
-        """What is read of the context. Every error here quotes the request alone."""
+        """Checks the context, and returns the columns that are read, as arrays of one value.
+
+        Every error here quotes the request alone, so a client may see it.
+        """
         if not context:
             return {}
-        given = _lowered(list(context))
-        if len(given) < len(context):
+        keys = _lowered(list(context))
+        if len(keys) < len(context):
             raise RequestError("The context has two keys that differ only in case. Send one.")
-        if stand_ins := given & self.read & self._of_items:
+        item_keys = keys & self.read & self._item_columns
+        if item_keys:
             raise RequestError(
-                f"The context has {listing(sorted(stand_ins))}, which the items have. "
+                f"The context has {listing(sorted(item_keys))}, which the items have. "
                 "A context holds the user's columns alone, so leave that out."
             )
-        unread = given - self.read - self._of_users - self._of_items
-        expected = self.read - self._of_items - self._user_ids - {"score"}
+        unread = keys - self.read - self._user_columns - self._item_columns
+        expected = self.read - self._item_columns - self._user_ids - {"score"}
         expected = {name for name in expected if not is_of_the_first_stage(name)}
-        # A name in a rule may also be a field, or a lambda's own. Running the rule will tell.
-        if unread and (missing := (expected & (self._of_users | self._of_readers)) - given):
+        # A name that only a rule has may be a struct's field or a lambda's parameter, so it does not
+        # count as missing. Running the rule will tell.
+        missing = (expected & (self._user_columns | self._reader_columns)) - keys
+        if unread and missing:
             raise misspelt_key("the context", sorted(unread), sorted(missing))
         columns = {
             name: array_of(name, [value])
             for name, value in context.items()
             if name.lower() in expected
         }
-        for encoder in self._encoders if columns else ():
-            _check_readable(columns, encoder)
+        if columns:
+            for encoder in self._encoders:
+                _check_readable(columns, encoder)
         return columns
 
     @contextmanager
-    def naming_what_rules_lack(self, context: Mapping[str, object]) -> Iterator[None]:
-        """DuckDB's own message would list the columns of the users."""
+    def explaining_unknown_columns(self, context: Mapping[str, object]) -> Iterator[None]:
+        """Turns a rule's unknown column into an error that points to the context.
+
+        DuckDB's own message would reveal the columns of the users.
+        """
         try:
             yield
         except UnknownColumnError as error:
@@ -90,9 +105,9 @@ class ListColumns:
 def _check_readable(columns: dict[str, pa.Array], encoder: Encoder) -> None:
     """Encodes the context by itself, so that its faults are told apart from those of stored rows."""
     by_lower = {name.lower(): values for name, values in columns.items()}
-    given = {name: by_lower[name.lower()] for name in encoder.columns if name.lower() in by_lower}
-    features = [feature for feature, names in encoder.reads.items() if given.keys() >= set(names)]
-    encoder.parts(given, Tally(), features)
+    inputs = {name: by_lower[name.lower()] for name in encoder.columns if name.lower() in by_lower}
+    features = [feature for feature, names in encoder.reads.items() if inputs.keys() >= set(names)]
+    encoder.parts(inputs, Tally(), features)
 
 
 def _lowered(names: Sequence[str]) -> set[str]:

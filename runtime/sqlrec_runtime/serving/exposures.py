@@ -1,4 +1,8 @@
-"""How often a served model's items have been shown, kept from one exploring request to the next."""
+"""How often each of a served model's items has been shown, for the option `explore`.
+
+Exploration draws random items, and favours those that were rarely shown. The counts come from the
+live store's log of lists. Without a live store, each item's users in training stand in for them.
+"""
 
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -15,13 +19,15 @@ if TYPE_CHECKING:
 
 
 class ServedExposures:
+    """Caches the `Exposures` of the served `items` from one request to the next."""
+
     def __init__(self, model: ListModel, items: ItemIndex) -> None:
         self._model = model
         self._items = items
         self._live: Exposures | None = None
 
     def of(self, items: ItemIndex, live: "Live | None") -> Exposures:
-        """`items` are the served ones, or just those that a request names."""
+        """Returns the exposures of `items`: the served ones, or just those that a request names."""
         is_served = items is self._items
         if live is None:
             return self._in_training if is_served else exposures_in_training(self._model, items)
@@ -29,6 +35,7 @@ class ServedExposures:
         if not is_served:
             places = self._items.places(items.rows[: len(items)])
             return Exposures(np.where(places < 0, 0, counts[places]))
+        # The live counts are a new array whenever they have changed.
         exposures = self._live
         if exposures is None or exposures.counts is not counts:
             exposures = self._live = Exposures(counts)

@@ -1,4 +1,8 @@
-"""What the endpoints answer, but for those of `lists.py`. Nothing here knows of HTTP."""
+"""The handlers of the endpoints for predictions, events and models, and the `Call` that each gets.
+
+A handler returns its reply as a struct of `schemas.py`, or raises an error. `app.py` turns both
+into HTTP. The handlers for lists are in `lists.py`.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +21,7 @@ from sqlrec_runtime.serving.hub import Hub
 from sqlrec_runtime.serving.loaded import LoadedModel
 from sqlrec_runtime.serving.predicting import predictions_for
 from sqlrec_runtime.serving.registry import Registry
-from sqlrec_runtime.serving.scheduling import Turn, TurnAtOnce
+from sqlrec_runtime.serving.scheduling import InlineTurn, Turn
 from sqlrec_runtime.serving.settings import ServeSettings
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.models.list_checks import event_columns
@@ -25,36 +29,41 @@ from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import MissingModelError, ModelStore
 
 _SHOWN_VERSIONS = 100
+_MAX_QUOTED_CHARACTERS = 220
 
 
 class NotServedError(RequestError):
     def __init__(self, name: str) -> None:
-        super().__init__(f"{name[:220]} is not served here. /v1/models lists what is.")
+        shown_name = name[:_MAX_QUOTED_CHARACTERS]
+        super().__init__(f"{shown_name} is not served here. /v1/models lists what is.")
 
 
 class NotLiveError(RequestError):
-    pass
+    """The request needs the live store, and the server was started without --live."""
 
 
 @dataclass
 class Call:
     """One request, and what its handler may use."""
 
-    registry: Registry
+    registry: Registry  # The loaded models
     experiments: ExperimentFollower
     settings: ServeSettings
-    live: Live | None
-    hub: Hub
-    turn: Turn | TurnAtOnce
+    live: Live | None  # The store of events and logged lists. None without --live.
+    hub: Hub  # The metrics and summaries that all workers share
+    # The request's share of the CPU. Wait for a store only within `turn.aside()`, so that other
+    # requests run meanwhile.
+    turn: Turn | InlineTurn
     model_name: str  # As the path spells it
-    search_text: str
-    body: Any = None  # Of the endpoint's own type
+    search_text: str  # The query parameter q
+    body: Any = None  # Decoded as the endpoint's own type
 
     def model(self, name: str | None = None) -> LoadedModel:
+        """Returns the model of this name, or else the one in the path. It is loaded if need be."""
         name = self.model_name if name is None else name
         with hiding_the_store(name):
             ref = self.registry.reference(name)
-            if model := self.registry.held(ref):
+            if model := self.registry.get_if_loaded(ref):
                 return model
             with self.turn.aside():
                 return self.registry.get(ref)
@@ -66,6 +75,7 @@ def predict(call: Call) -> Struct:
 
 
 def take_events(call: Call) -> Struct:
+    """Checks the request's events, and returns once all are in the live store."""
     if call.live is None:
         raise NotLiveError("This server takes no events. Start it with --live.")
     rows = call.live.intake.checked(call.body.events)
@@ -78,8 +88,9 @@ def all_models(call: Call) -> Struct:
     summaries = []
     with call.turn.aside():
         for name in call.registry.names():
-            with suppress(Error):  # One that is damaged or just dropped hides no other.
-                summaries.append(_summary(call.registry, call.registry.reference(name))[0])
+            with suppress(Error):  # A damaged or dropped model must not hide the others.
+                summary, _ = _summary(call.registry, call.registry.reference(name))
+                summaries.append(summary)
     return schemas.Models(models=summaries)
 
 
@@ -100,9 +111,10 @@ def one_model(call: Call) -> Struct:
 
 
 def _summary(registry: Registry, ref: ModelRef) -> tuple[schemas.ModelSummary, ModelMetadata]:
+    """Describes the version that is loaded under `ref`, or else the one that the store has."""
     store = registry.store(ref)
-    held = registry.held(ref)
-    metadata = held.metadata if held else store.open(ref).metadata
+    loaded = registry.get_if_loaded(ref)
+    metadata = loaded.metadata if loaded else store.open(ref).metadata
     summary = schemas.ModelSummary(
         name=ref.name,
         type=metadata.type,
@@ -132,7 +144,10 @@ def _versions(registry: Registry, ref: ModelRef, aliases: dict[str, int]) -> lis
 def shown_versions(
     store: ModelStore, name: str, numbers: list[int], aliases: dict[str, int]
 ) -> dict[int, ModelMetadata | None]:
-    """The latest of `numbers` and all with an alias, newest first. One that cannot be read is None."""
+    """Returns the metadata of the latest of `numbers` and of all versions with an alias.
+
+    The newest comes first. A version that cannot be read has None.
+    """
     shown = sorted({*numbers[-_SHOWN_VERSIONS:], *aliases.values()}, reverse=True)
     versions: dict[int, ModelMetadata | None] = dict.fromkeys(shown)
     for number in shown:
@@ -143,7 +158,10 @@ def shown_versions(
 
 @contextmanager
 def hiding_the_store(name: str) -> Iterator[None]:
-    """The store's own message would tell a client where it is, and what else it holds."""
+    """Turns the error for a missing model into one that a client may see.
+
+    The store's own message would tell where the store is, and what else it holds.
+    """
     try:
         yield
     except MissingModelError:

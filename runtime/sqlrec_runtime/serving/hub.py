@@ -1,7 +1,11 @@
-"""What all workers share: the metrics, and the console's summaries.
+"""The hub holds what a server's worker processes share: the metrics, and the console's summaries.
 
-With several workers, their parent keeps these in its memory. Prometheus's own way for several
-processes maps files, and a full disk would then kill a worker at each new count.
+A worker records facts, such as a reply and its duration, and asks questions, such as for the text
+of /metrics. A server with one worker has the `LocalHub` in its own process. With several, their
+parent process has it, and each worker's `HubClient` talks through a pipe to the `HubServer` there.
+
+Prometheus's own way for several processes maps files, and a full disk would then kill a worker at
+each new count.
 """
 
 import threading
@@ -11,7 +15,7 @@ from typing import NamedTuple, Protocol
 
 import msgspec
 
-from sqlrec_runtime.serving.metrics import Fact, Holding, PrometheusMetrics, Replied
+from sqlrec_runtime.serving.metrics import Fact, LoadedVersions, PrometheusMetrics, Replied
 from sqlrec_runtime.serving.recent_replies import RecentReplies
 from sqlrec_runtime.serving.settings import ServeSettings
 from sqlrec_runtime.store.references import ModelRef
@@ -19,14 +23,16 @@ from sqlrec_runtime.summaries import questions
 from sqlrec_runtime.summaries.board import Board
 from sqlrec_runtime.summaries.periods import Period
 
-_NEW_WORKER_SECONDS = 0.1
+_NEW_WORKER_SECONDS = 0.1  # How soon the parent starts listening to a new worker
 
 
 class MetricsQuestion(NamedTuple):
-    """Its answer is the text for Prometheus. That of any other question is JSON."""
+    """Asks for the text for Prometheus. The answer to any other question is JSON."""
 
 
 class HealthQuestion(NamedTuple):
+    """Asks for the counts and times of the server's replies in a period."""
+
     period: Period
 
 
@@ -39,23 +45,23 @@ class Hub(Protocol):
     def ask(self, question: Question) -> bytes: ...
 
 
-class OwnHub:
-    """Kept in this process."""
+class LocalHub:
+    """The hub itself, in this process."""
 
     def __init__(self, settings: ServeSettings) -> None:
         self._metrics = PrometheusMetrics()
         self._replies = RecentReplies()
-        self._board = None
+        self._board = None  # The cache of the live store's summaries. It needs --live.
         if settings.live_store is not None:
             refs = map(ModelRef.parse, settings.models)
-            places = questions.Places(
+            locations = questions.Locations(
                 live_store=settings.live_store,
                 model_store=settings.store,
                 other_stores={ref.name: ref.store for ref in refs if ref.store},
                 items_file=settings.table_file("items") if "items" in settings.tables else None,
                 folder=settings.folder / "summaries",
             )
-            self._board = Board(places)
+            self._board = Board(locations)
 
     def record(self, fact: Fact, worker: int = 0) -> None:
         self._metrics.record(fact, worker)
@@ -76,13 +82,13 @@ class OwnHub:
             self._board.close()
 
 
-class ParentsHub:
-    """A worker's end of the pipe to a `Gatherer`."""
+class HubClient:
+    """A worker's stand-in for the hub, which sends everything through a pipe to the parent."""
 
     def __init__(self, parent: Connection) -> None:
         self._parent = parent
         self._sending = threading.Lock()
-        self._asking = threading.Lock()
+        self._asking = threading.Lock()  # One question at a time, so that each gets its own answer
 
     def record(self, fact: Fact) -> None:
         with suppress(OSError):  # The parent has ended, and this worker soon will.
@@ -98,10 +104,10 @@ class ParentsHub:
             self._parent.send(message)
 
 
-class Gatherer:
-    """Passes the workers' facts and questions to the parent's hub."""
+class HubServer:
+    """A thread in the parent that passes the workers' facts and questions on to the hub."""
 
-    def __init__(self, hub: OwnHub) -> None:
+    def __init__(self, hub: LocalHub) -> None:
         self._hub = hub
         self._workers: list[Connection] = []
         threading.Thread(target=self._gather, daemon=True).start()
@@ -110,25 +116,26 @@ class Gatherer:
         self._workers.append(worker)
 
     def _gather(self) -> None:
-        asked: dict[Connection, Question] = {}
+        unanswered: dict[Connection, Question] = {}
         while True:
             workers = list(self._workers)
-            ready = wait(workers, 0 if asked else _NEW_WORKER_SECONDS)
+            ready = wait(workers, 0 if unanswered else _NEW_WORKER_SECONDS)
             for worker in workers:
-                if worker in ready and (question := self._read(worker)) is not None:
-                    asked[worker] = question
+                question = self._read(worker) if worker in ready else None
+                if question is not None:
+                    unanswered[worker] = question
             # An answer waits until the pipes are empty, so that it counts every earlier reply.
-            while asked and not ready:
-                worker, question = asked.popitem()
+            while unanswered and not ready:
+                worker, question = unanswered.popitem()
                 with suppress(OSError):
                     worker.send_bytes(self._hub.ask(question))
 
     def _read(self, worker: Connection) -> Question | None:
-        """Records a fact, or returns a question."""
+        """Reads one message from a worker. Records it if it is a fact, and returns it if a question."""
         try:
             message = worker.recv()
-        except (EOFError, OSError):
-            self._hub.record(Holding({}, 0), worker.fileno())
+        except (EOFError, OSError):  # The worker has ended, so it holds no models any more.
+            self._hub.record(LoadedVersions({}, 0), worker.fileno())
             self._workers.remove(worker)
             worker.close()
             return None

@@ -1,9 +1,14 @@
-"""A stored model, scoring in the caller's own process."""
+"""`LoadedModel` is a stored model version that scores rows and makes lists in this process.
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+`sqlrec.load_model` returns one, and the HTTP server holds one for each version that it serves. Its
+first four methods are the Python API, and their docstrings are that API's reference. The work is
+done by `frame_scorer.py` for rows, and by `requests.py` for lists.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 import pyarrow as pa
@@ -12,40 +17,34 @@ from sqlrec_runtime.catalog.checks import check_ranker, needed_columns
 from sqlrec_runtime.catalog.loading import load_list_model
 from sqlrec_runtime.catalog.models import find_model
 from sqlrec_runtime.catalog.outputs import choose_outputs
-from sqlrec_runtime.data.frames import arrays_of, few_rows_of, to_arrow
+from sqlrec_runtime.data.frames import arrays_of, to_arrow
 from sqlrec_runtime.errors import Error, blamed_on_request
-from sqlrec_runtime.features.encoded import Batch, Encoded, Tally
-from sqlrec_runtime.features.few_rows import FewRowsEncoder
 from sqlrec_runtime.live.history import LiveHistory
-from sqlrec_runtime.live.list_log import ShownList, new_request_id
+from sqlrec_runtime.live.list_log import new_request_id
 from sqlrec_runtime.recommending.clauses import pair_scores
 from sqlrec_runtime.recommending.models import ListModel, RowModel
-from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.scoring.outputs import prediction_columns, scored_columns
+from sqlrec_runtime.scoring.outputs import scored_columns
 from sqlrec_runtime.scoring.scorer import Scorer
-from sqlrec_runtime.scoring.unseen import unknown_columns
-from sqlrec_runtime.serving.asking import Answer, Ask, option_values
+from sqlrec_runtime.serving.frame_scorer import FrameScorer
+from sqlrec_runtime.serving.list_args import ListArgs, ListResult, option_values, shown_list
 from sqlrec_runtime.serving.listed_items import ListedItems
-from sqlrec_runtime.serving.requests import Requests
+from sqlrec_runtime.serving.requests import ListMaker
 from sqlrec_runtime.serving.rows import check_keys, with_columns
-from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.verbs import PredictOptions
-from sqlrec_runtime.spec.outputs import Output, ranked_label
-from sqlrec_runtime.spec.values.moments import wall_clock
+from sqlrec_runtime.spec.outputs import ranked_label
 from sqlrec_runtime.store.store import StoredModel
 
 if TYPE_CHECKING:
     from sqlrec_runtime.live.live import Live
 
-_ROWS_AT_A_TIME = 131_072
-_FEW_ROWS = 512
-
-Part = TypeVar("Part")
-
 
 class LoadedModel:
-    """Threads may share it."""
+    """A trained model, as `sqlrec.load_model` returns it. Threads may share it.
+
+    `metadata` describes the version, for example with `metadata.version` and `metadata.metrics`.
+    `columns` lists the columns that `predict` reads.
+    """
 
     def __init__(
         self,
@@ -55,66 +54,49 @@ class LoadedModel:
         load: Callable[[str], "LoadedModel"] | None = None,
         live: "Live | None" = None,
     ) -> None:
-        """`load` finds the rankers that `recommend` is given by name."""
+        """Loads the version `stored`, with the frames of its `items` and `users` if there are any.
+
+        `load` loads the rankers that `recommend` is given by name. `live` is the store of live
+        events.
+        """
         self.stored = stored
         self.metadata = stored.metadata
-        self._model, self._load = load_list_model(stored), load and cache(load)
+        self._model = load_list_model(stored)
+        self._load = None if load is None else cache(load)
         self._live = live
-        self._by_label: dict[int, RowModel] = {}
-        self._ranks_by_its_label = False  # Whether a list has shown that it can
-        self._warned: set[str] = set()
-        self._kinds = choose_outputs(self.metadata, None, "prediction")
-        self._extra = find_model(self.metadata.type).extra_output
-        self.columns = needed_columns(self.metadata)  # Those of a row to predict
+        self._rankers_by_label: dict[int, RowModel] = {}  # This model, ordering by each label
+        self._has_checked_default_label = False
+        self._output_kinds = choose_outputs(self.metadata, None, "prediction")
+        self._extra_output = find_model(self.metadata.type).extra_output
+        self.columns = needed_columns(self.metadata)
         self._column_set = set(self.columns)
-        self._lists: Requests | None = None
+        self._lists: ListMaker | None = None  # Without tables, it is made for the first list.
         if items is not None or users is not None:
-            tables = (None if each is None else to_arrow(each) for each in (items, users))
-            self._lists = Requests(self._model, *tables)
-
-    def with_tables(self, items: pa.Table | None, users: pa.Table | None) -> "LoadedModel":
-        """The same model with other items and users. This one stays as it is."""
-        other = copy(self)
-        other._lists = Requests(self._model, items, users)
-        return other
-
-    def warm_up(self) -> None:
-        """Does now what the first request would wait for."""
-        if isinstance(self._model, RowModel):
-            self.predict([dict.fromkeys(self.metadata.columns)])
-        if self._model.log is not None:
-            listed = self.recommend()
-            # A guest's list needs neither a user's vector nor the loops that follow a history.
-            self.recommend(history=[entry["item"] for entry in listed[:2]])
+            item_table = None if items is None else to_arrow(items)
+            user_table = None if users is None else to_arrow(users)
+            self._lists = ListMaker(self._model, item_table, user_table)
 
     def predict(
         self, frame: Any, output: Literal["probability", "class"] | None = None
     ) -> np.ndarray:
-        """What TO PREDICT would write for each row of a pandas, Polars or Arrow frame, or of a
-        list of dicts. Several labels give a column each."""
+        """Scores rows, and returns what TO PREDICT would write for them as a NumPy array.
+
+        - `frame` is a pandas, Polars or Arrow frame, or a list of dicts, with the model's `columns`.
+          A key that only some of the dicts have is NULL in the others.
+        - `output` chooses between a classifier's probabilities and its classes, as the option
+          `predict.output` does.
+
+        The array has an entry for each row. A model with several labels gives a column for each.
+        """
         frame = self._with_exact_keys(frame)
-        kinds = self._kinds
+        kinds = self._output_kinds
         if output is not None:
             settings = statement_settings("PREDICT", PredictOptions, {"predict.output": output})
             kinds = choose_outputs(self.metadata, settings.output, "prediction")
-        if not isinstance(self._model, RowModel):
+        if not isinstance(self._model, RowModel):  # A model of events scores (user, item) pairs.
             pairs = pa.table(arrays_of(frame, self.columns), self.columns)
             return pair_scores(self._model, pairs)
-        found = self._scored(frame, partial(self._targets, kinds))
-        return found[0] if len(found) == 1 else np.concatenate(found)
-
-    def predictions(self, frame: Any) -> list[Any]:
-        """`predict` as Python's values. Where TO PREDICT writes several columns, each row is a dict.
-        That includes what predict.extra_outputs would add."""
-        if (
-            list(self._kinds.values()) in (["value"], ["probability"])
-            and self.metadata.label.task != "multiclass"
-            and self._extra is None
-        ):
-            return self.predict(frame).tolist()
-        frame = self._with_exact_keys(frame)
-        finish = partial(scored_columns, self._scorer, kinds=self._kinds, extra=self._extra)
-        return [row for part in self._scored(frame, finish) for row in pa.table(part).to_pylist()]
+        return self._frame_scorer.predict(frame, kinds)
 
     def recommend(
         self,
@@ -130,14 +112,26 @@ class LoadedModel:
         options: Mapping[str, Any] | None = None,
         columns: bool = False,
     ) -> list[dict[str, Any]]:
-        """The list that TO RECOMMEND would give, as {"item": …, "score": …}, best first.
+        """Returns the list that TO RECOMMEND would give one user, best item first.
 
-        `history`, oldest first, takes the place of the user's events, and `recent` is added to them.
-        Each entry of those two is an item, or {"item": …, "kind": …}.
-        `items` limits the candidates, `then` is a ranker, `context` holds more columns of the user,
-        and `options` are recommend.*. `columns` adds each item's. An id of several columns is a tuple.
+        - `user` is the user's id, or None for a guest. An id of several columns is a tuple, for
+          items too.
+        - `k` is the length of the list. It is shorter if too few items may be listed.
+        - `history` has events that replace the user's own, oldest first. Each is an item's id, or
+          a dict such as `{"item": 7, "kind": "view"}`.
+        - `recent` has events in the same form, which are added after the user's own or `history`.
+        - `exclude` has the ids of items to leave out.
+        - `items` has the ids of the only items that may be listed.
+        - `then` is a ranker that orders the candidates again: its name, or a loaded model.
+        - `context` is a dict with more columns of the user, for the rules and the ranker to read.
+        - `options` is a dict of `recommend.*` options, with or without that prefix, such as
+          `{"where": "price < 20"}`.
+        - `columns=True` adds each item's other columns, as a dict under the key `columns`.
+
+        Each entry of the list is a dict with the keys `item` and `score`. The option `reasons` adds
+        `reason` and `because`, and the option `explore` adds `propensity`.
         """
-        ask = Ask(
+        args = ListArgs(
             k=k,
             user=user,
             history=history,
@@ -150,39 +144,15 @@ class LoadedModel:
             live=self._live,
         )
         if self._live is None:
-            return self.answer(ask, then).entries
-        ask.live_user = self._live.user(user, ask.skip_shown)
-        ask.with_facts = ask.skip_shown is not None
-        answer = self.answer(ask, then)
-        if ask.skip_shown is not None:  # The next page must not repeat this one.
-            self._live.lists.add(self.shown(new_request_id(), ask, answer))
+            return self.make_list(args, then).entries
+        args.live_user = self._live.user(user, args.skip_shown)
+        is_logged = args.skip_shown is not None  # The next page must not repeat this one.
+        args.with_facts = is_logged
+        result = self.make_list(args, then)
+        if is_logged:
+            self._live.lists.add(shown_list(self.metadata, new_request_id(), args, result))
             self._live.lists.write_for_a_request()
-        return answer.entries
-
-    def answer(self, ask: Ask, then: "str | LoadedModel | None") -> Answer:
-        ranker = self._second_stage(ask, then)
-        return self._requests.recommend(ask, ranker)
-
-    def check(self, ask: Ask, then: "LoadedModel | None") -> None:
-        ranker = self._second_stage(ask, then)
-        self._requests.check(ask, ranker)
-
-    def shown(self, request_id: str, ask: Ask, answer: Answer) -> ShownList:
-        """The list, for the log."""
-        entries = answer.entries
-        is_interleaved = bool(entries) and "arm" in entries[0]
-        return ShownList(
-            request_id=request_id,
-            time=wall_clock(),
-            user=ask.user,
-            is_guest=not answer.known_user if ask.item is None else None,
-            model=self.metadata.name,
-            version=self.metadata.version,
-            items=[entry["item"] for entry in entries],
-            scores=[entry["score"] for entry in entries],
-            propensities=answer.propensities or None,
-            item_arms=[entry["arm"] for entry in entries] if is_interleaved else None,
-        )
+        return result.entries
 
     def similar(
         self,
@@ -195,8 +165,15 @@ class LoadedModel:
         options: Mapping[str, Any] | None = None,
         columns: bool = False,
     ) -> list[dict[str, Any]]:
-        """The items most like this one. There are none for an item that the model does not know."""
-        ask = Ask(
+        """Returns the items that are most like one item, best first.
+
+        - `item` is that item's id. An id of several columns is a tuple.
+        - `k`, `exclude`, `items`, `context`, `options` and `columns` are as in `recommend`.
+
+        Each entry of the list is a dict with the keys `item` and `score`. The list is empty for an
+        item that the model knows nothing of.
+        """
+        args = ListArgs(
             k=k,
             item=item,
             exclude=exclude,
@@ -206,34 +183,92 @@ class LoadedModel:
             with_columns=columns,
             live=self._live,
         )
-        return self.answer_similar(ask).entries
+        return self.make_similar_list(args).entries
 
-    def answer_similar(self, ask: Ask) -> Answer:
-        return self._requests.similar(ask)
+    def search(self, text: str, k: int = 10) -> list[dict[str, Any]]:
+        """Finds items by their id or their text columns, and returns the best matches first.
+
+        - `text` has the words that an item must have, in any order. Case and accents do not matter.
+        - `k` is the most items to return.
+
+        Each entry of the list is a dict with the item's id under `item`, and a dict of its other
+        columns under `columns`.
+        """
+        return self.items.search(text, k)
+
+    # The remaining methods are for the HTTP server.
+
+    def with_tables(self, items: pa.Table | None, users: pa.Table | None) -> "LoadedModel":
+        """Returns the same model with other tables of items and users. This one stays as it is."""
+        other = copy(self)
+        other._lists = ListMaker(self._model, items, users)
+        return other
+
+    def warm_up(self) -> None:
+        """Scores a row and makes lists, so that the first request waits for no import or compiler."""
+        if isinstance(self._model, RowModel):
+            self.predict([dict.fromkeys(self.metadata.columns)])
+        if self._model.log is not None:
+            listed = self.recommend()
+            # A guest's list needs neither a user's vector nor the loops that follow a history.
+            self.recommend(history=[entry["item"] for entry in listed[:2]])
+
+    def predictions(self, frame: Any) -> list[Any]:
+        """Returns the result of `predict` as Python's values.
+
+        Where TO PREDICT writes several columns, each row is a dict. That includes the column that
+        predict.extra_outputs would add.
+        """
+        kinds = self._output_kinds
+        is_one_number = (
+            list(kinds.values()) in (["value"], ["probability"])
+            and self.metadata.label.task != "multiclass"
+            and self._extra_output is None
+        )
+        if is_one_number:
+            return self.predict(frame).tolist()
+        frame = self._with_exact_keys(frame)
+        finish = partial(scored_columns, self._scorer, kinds=kinds, extra=self._extra_output)
+        rows = []
+        for batch_columns in self._frame_scorer.score(frame, finish):
+            rows += pa.table(batch_columns).to_pylist()
+        return rows
+
+    def make_list(self, args: ListArgs, then: "str | LoadedModel | None") -> ListResult:
+        """As `recommend`, but it returns the whole result, and neither reads live events nor logs."""
+        ranker = self._second_stage(args, then)
+        return self._list_maker.recommend(args, ranker)
+
+    def check(self, args: ListArgs, then: "LoadedModel | None") -> None:
+        """Refuses the ranker, options and context that `make_list` would, without making the list."""
+        ranker = self._second_stage(args, then)
+        self._list_maker.check(args, ranker)
+
+    def make_similar_list(self, args: ListArgs) -> ListResult:
+        return self._list_maker.similar(args)
 
     @property
     def list_model(self) -> ListModel:
+        """The model as the pipeline of `recommending/` sees it."""
         return self._model
-
-    def search(self, text: str, k: int = 10) -> list[dict[str, Any]]:
-        """The items that best match this text, by their id or a text column."""
-        return self.items.search(text, k)
 
     @property
     def items(self) -> ListedItems:
-        return self._requests.items
+        """The items that a list may hold."""
+        return self._list_maker.items
 
     @property
     def live_history(self) -> LiveHistory:
-        return self._requests.events.live_history
+        """The reader of users' live events for this version."""
+        return self._list_maker.events.live_history
 
     @property
-    def _requests(self) -> Requests:
-        self._lists = self._lists or Requests(self._model, None, None)
+    def _list_maker(self) -> ListMaker:
+        self._lists = self._lists or ListMaker(self._model, None, None)
         return self._lists
 
     def _with_exact_keys(self, frame: Any) -> Any:
-        """A list of dicts gets the model's columns in each. Any other frame stays as it is."""
+        """Gives each dict in a list all of the model's columns. Any other frame stays as it is."""
         if not isinstance(frame, list) or not all(isinstance(row, Mapping) for row in frame):
             return frame
         if all(row.keys() >= self._column_set for row in frame):
@@ -241,80 +276,47 @@ class LoadedModel:
         check_keys(frame, self.columns)
         return [with_columns(row, self.columns) for row in frame]
 
-    def _second_stage(self, ask: Ask, then: "str | LoadedModel | None") -> RowModel | None:
-        if then is None and not ask.options and self._ranks_by_its_label:
+    def _second_stage(self, args: ListArgs, then: "str | LoadedModel | None") -> RowModel | None:
+        """Returns the ranker that `then` names, set to order by the option `label`, or None.
+
+        Without a ranker, it checks that this model itself can order by that label.
+        """
+        if then is None and not args.options and self._has_checked_default_label:
             return None
-        asked = option_values(ask.options).get("recommend.label")
-        label = None if asked is None else str(asked)
-        ranker = None if then is None else self._ranker(then)
+        label_option = option_values(args.options).get("recommend.label")
+        label = None if label_option is None else str(label_option)
+        ranker = None if then is None else self._load_ranker(then)
         with blamed_on_request():
             if ranker is not None:
-                return ranker._ordering_by(label)
+                return ranker._as_ranker(label)
             ranked_label(self.metadata.label, label)
-        self._ranks_by_its_label |= label is None
+        if label is None:
+            self._has_checked_default_label = True
         return None
 
-    def _ranker(self, then: "str | LoadedModel") -> "LoadedModel":
+    def _load_ranker(self, then: "str | LoadedModel") -> "LoadedModel":
         if isinstance(then, LoadedModel):
             return then
         if not isinstance(then, str) or self._load is None:
             raise Error(f"then is a ranker's name or a loaded model, not {type(then).__name__}.")
         return self._load(then)
 
-    def _ordering_by(self, label: str | None) -> RowModel:
+    def _as_ranker(self, label: str | None) -> RowModel:
+        """Returns this model as a ranker that orders by the label. Raises if it cannot be one."""
         check_ranker(self.metadata, label)
         index = ranked_label(self.metadata.label, label)
-        if index not in self._by_label:
-            self._by_label[index] = cast(RowModel, self._model).ordering_by(label)
-        return self._by_label[index]
-
-    def _scored(self, frame: Any, finish: Callable[[np.ndarray], Part]) -> list[Part]:
-        scorer = self._scorer
-        found = []
-        for batch in self._encoded(frame):
-            if len(batch.numbers) * scorer.floats_per_row <= scorer.max_batch_floats:
-                found.append(finish(scorer.score(batch)))
-            else:
-                found += scorer.in_batches(Encoded.of(batch), finish)
-        return found or [finish(np.zeros((0, scorer.objective.label.outputs)))]
+        if index not in self._rankers_by_label:
+            self._rankers_by_label[index] = cast(RowModel, self._model).ordering_by(label)
+        return self._rankers_by_label[index]
 
     @property
     def _scorer(self) -> Scorer:
         assert isinstance(self._model, RowModel)
         return self._model.scorer
 
-    def _encoded(self, frame: Any) -> Iterator[Batch]:
-        encoder = self._scorer.encoder
-        suspects: set[str] = set()
-        lists = few_rows_of(frame, encoder.columns, _FEW_ROWS)
-        if lists is not None and len(lists[0]):
-            yield (batch := self._few_rows.encode(lists, Tally()))
-            if not (suspects := self._few_rows.mostly_unseen(batch) - self._warned):
-                return
-        tally = Tally()
-        columns = dict(zip(encoder.columns, arrays_of(frame, encoder.columns), strict=True))
-        for start in range(0, len(columns[encoder.columns[0]]), _ROWS_AT_A_TIME):
-            part = {name: array.slice(start, _ROWS_AT_A_TIME) for name, array in columns.items()}
-            batch = encoder.encode(part, tally)
-            if lists is None:  # Else they are encoded again only for the warning.
-                yield batch
-        for column, text in unknown_columns(encoder, tally).items():
-            if column not in self._warned:
-                self._warned.add(column)
-                emit(Notice(text, warning=True))
-        self._warned |= suspects
-
-    def _targets(self, kinds: dict[str, Output], outputs: np.ndarray) -> np.ndarray:
-        objective = self._scorer.objective
-        if objective.label.task in ("regression", "binary") and "class" not in kinds.values():
-            return objective.predictions(outputs)
-        found = prediction_columns(objective, outputs, kinds)
-        targets = [found[name].to_numpy(zero_copy_only=False, writable=True) for name in kinds]
-        return np.column_stack(targets) if objective.label.task == "several" else targets[0]
-
     @cached_property
-    def _few_rows(self) -> FewRowsEncoder:
-        return FewRowsEncoder(self._scorer.encoder)
+    def _frame_scorer(self) -> FrameScorer:
+        return FrameScorer(self._scorer)
 
     def __repr__(self) -> str:
         return f"<{self.metadata.type} {self.metadata.title}>"

@@ -1,4 +1,8 @@
-"""What the server tells Prometheus."""
+"""The server's Prometheus metrics, and the facts that they are counted from.
+
+A fact is a small record of something that has happened in a worker process. Workers send their
+facts to the hub (`hub.py`), which holds the one `PrometheusMetrics` behind /metrics.
+"""
 
 from typing import NamedTuple, Protocol
 
@@ -6,10 +10,12 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, gene
 
 from sqlrec_runtime.live.health import EventsAccepted, ListsDropped, LiveFact, LiveOutcome
 
-_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_REPLY_TIME_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
 
 class Replied(NamedTuple):
+    """A request was answered. `model` is empty and `version` is 0 where there is none."""
+
     endpoint: str
     model: str
     version: int
@@ -17,24 +23,29 @@ class Replied(NamedTuple):
     seconds: float
 
 
-class Holding(NamedTuple):
-    """All that one worker holds."""
+class LoadedVersions(NamedTuple):
+    """The model versions that one worker has loaded now."""
 
-    versions: dict[str, int]  # By the name that leads to each
-    models: int  # Several names may lead to one.
+    # The version's number, by each name that leads to it, such as home@prod
+    versions: dict[str, int]
+    models: int  # The count of distinct versions. Several names may lead to one.
 
 
 class FailedToFollow(NamedTuple):
-    model: str
+    """Looking for a name's new version, or loading it, failed."""
+
+    model: str  # Or "experiments", if those could not be read
 
 
 class ServedArm(NamedTuple):
+    """A user got a list in an arm of an experiment."""
+
     experiment: str
     arm: str
     treatment_failed: bool
 
 
-Fact = Replied | Holding | FailedToFollow | ServedArm | LiveFact
+Fact = Replied | LoadedVersions | FailedToFollow | ServedArm | LiveFact
 
 
 class Metrics(Protocol):
@@ -46,37 +57,54 @@ class PrometheusMetrics:
         self._registry = registry = CollectorRegistry()
         labels = ["endpoint", "model"]
         self._requests = Counter(
-            "sqlrec_requests", "Replies.", [*labels, "version", "status"], registry=registry
+            "sqlrec_requests",
+            "Requests that were answered.",
+            [*labels, "version", "status"],
+            registry=registry,
         )
         self._seconds = Histogram(
-            "sqlrec_request_seconds", "Time to reply.", labels, buckets=_SECONDS, registry=registry
+            "sqlrec_request_seconds",
+            "The time from a request's start to its reply.",
+            labels,
+            buckets=_REPLY_TIME_BUCKETS,
+            registry=registry,
         )
         self._versions = Gauge(
-            "sqlrec_model_version", "The version behind a name, or 0.", ["model"], registry=registry
+            "sqlrec_model_version",
+            "The version that a name leads to, or 0 if none is loaded.",
+            ["model"],
+            registry=registry,
         )
-        self._held = Gauge(
-            "sqlrec_models_held", "Versions in a worker's memory.", registry=registry
+        self._loaded_count = Gauge(
+            "sqlrec_models_held",
+            "The most model versions that any worker has loaded.",
+            registry=registry,
         )
         self._failures = Counter(
             "sqlrec_follow_failures",
-            "Failed looks for a new version.",
+            "Failed attempts to find or load a new version.",
             ["model"],
             registry=registry,
         )
         self._arms = Counter(
-            "sqlrec_experiment_lists", "Lists of an arm.", ["experiment", "arm"], registry=registry
+            "sqlrec_experiment_lists",
+            "Lists served in each arm of an experiment.",
+            ["experiment", "arm"],
+            registry=registry,
         )
         self._failed_treatments = Counter(
             "sqlrec_treatment_failures",
-            "Lists that fell back on the control.",
+            "Lists for which the treatment failed, and the control answered.",
             ["experiment"],
             registry=registry,
         )
         self._live = _LiveMetrics(registry)
-        self._holdings: dict[int, Holding] = {}
+        self._loaded_by_worker: dict[int, LoadedVersions] = {}  # By worker
+        # All names that were ever loaded, so that their gauges can fall to 0
         self._names: set[str] = set()
 
     def record(self, fact: Fact, worker: int = 0) -> None:
+        """Counts a fact. `worker` is any number that tells the sending worker from the others."""
         if isinstance(fact, Replied):
             self._requests.labels(fact.endpoint, fact.model, fact.version or "", fact.status).inc()
             self._seconds.labels(fact.endpoint, fact.model).observe(fact.seconds)
@@ -85,8 +113,8 @@ class PrometheusMetrics:
         elif isinstance(fact, ServedArm):
             self._arms.labels(fact.experiment, fact.arm).inc()
             self._failed_treatments.labels(fact.experiment).inc(fact.treatment_failed)
-        elif isinstance(fact, Holding):
-            self._holdings[worker] = fact
+        elif isinstance(fact, LoadedVersions):
+            self._loaded_by_worker[worker] = fact
             self._set_gauges()
         else:
             self._live.record(fact)
@@ -95,19 +123,23 @@ class PrometheusMetrics:
         return generate_latest(self._registry)
 
     def _set_gauges(self) -> None:
-        """Where the workers differ, a gauge shows the highest value."""
-        holdings = list(self._holdings.values())
-        self._held.set(max(each.models for each in holdings))
-        self._names.update(name for each in holdings for name in each.versions)
+        """Sets the gauges of loaded versions. Where the workers differ, a gauge has the highest value."""
+        workers = list(self._loaded_by_worker.values())
+        self._loaded_count.set(max(worker.models for worker in workers))
+        for worker in workers:
+            self._names.update(worker.versions)
         for name in self._names:
-            self._versions.labels(name).set(max(each.versions.get(name, 0) for each in holdings))
+            self._versions.labels(name).set(max(worker.versions.get(name, 0) for worker in workers))
 
 
 class _LiveMetrics:
     def __init__(self, registry: CollectorRegistry) -> None:
         labels = ["operation"]
         self._is_up = Gauge(
-            "sqlrec_live_store_up", "Whether its last use worked.", labels, registry=registry
+            "sqlrec_live_store_up",
+            "Whether the last use of the live store worked.",
+            labels,
+            registry=registry,
         )
         self._failures = Counter(
             "sqlrec_live_failures", "Failed uses of the live store.", labels, registry=registry

@@ -1,4 +1,7 @@
-"""The server's routes, and their description as OpenAPI."""
+"""The table of the server's public endpoints, and its description in OpenAPI.
+
+`app.py` makes its routes from the table, and serves the description at /openapi.json.
+"""
 
 import re
 from collections.abc import Callable
@@ -25,22 +28,35 @@ _FAULTS = {
 
 
 class Endpoint(NamedTuple):
+    """One route. It takes a POST if it has a `body`, and otherwise a GET."""
+
     path: str
     name: str  # Its label in the metrics
     summary: str
-    reply: type[Struct] | str  # Or a media type
+    reply: type[Struct] | str  # The reply's schema, or else its media type
     handler: Callable[[handlers.Call], Struct] | None = None  # Without one, app.py answers.
     body: type[Struct] | None = None
-    is_open: bool = False  # It needs no token.
+    is_open: bool = False  # Whether it may be called without the token
 
 
-_PREDICT = "predict", "Score rows.", schemas.Predictions, handlers.predict, schemas.PredictRequest
+def _predict_at(path: str) -> Endpoint:
+    """TensorFlow Serving's API, which :predict follows, has three paths for it."""
+    return Endpoint(
+        path,
+        "predict",
+        "Score rows.",
+        schemas.Predictions,
+        handlers.predict,
+        schemas.PredictRequest,
+    )
+
+
 ENDPOINTS = (
-    Endpoint("/v1/models/{model}:predict", *_PREDICT),
+    _predict_at("/v1/models/{model}:predict"),
     Endpoint(
         "/v1/models/{model}:recommend",
         "recommend",
-        "A user's list.",
+        "Recommend items to a user.",
         schemas.List,
         lists.recommend,
         schemas.RecommendRequest,
@@ -48,7 +64,7 @@ ENDPOINTS = (
     Endpoint(
         "/v1/models/{model}:similar",
         "similar",
-        "Items like one.",
+        "List the items that are most like one item.",
         schemas.List,
         lists.similar,
         schemas.SimilarRequest,
@@ -61,8 +77,8 @@ ENDPOINTS = (
         handlers.take_events,
         schemas.EventsRequest,
     ),
-    Endpoint("/v1/models/{model}/versions/{version}:predict", *_PREDICT),
-    Endpoint("/v1/models/{model}/labels/{alias}:predict", *_PREDICT),
+    _predict_at("/v1/models/{model}/versions/{version}:predict"),
+    _predict_at("/v1/models/{model}/labels/{alias}:predict"),
     Endpoint(
         "/v1/models", "models", "The models that are served.", schemas.Models, handlers.all_models
     ),
@@ -81,39 +97,47 @@ ENDPOINTS = (
         lists.find_items,
     ),
     Endpoint("/healthz", "health", "Whether the server answers.", schemas.Health, is_open=True),
-    Endpoint("/metrics", "metrics", "For Prometheus.", "text/plain"),
+    Endpoint("/metrics", "metrics", "The server's metrics, for Prometheus.", "text/plain"),
     Endpoint("/openapi.json", "openapi", "This description.", "application/json"),
     Endpoint("/", "page", "The console.", "text/html", is_open=True),
 )
 
 
 def description(max_k: int, has_token: bool) -> dict[str, object]:
-    kinds = [
-        kind for each in ENDPOINTS for kind in (each.reply, each.body) if isinstance(kind, type)
-    ]
-    _, components = msgspec.json.schema_components([*kinds, schemas.Fault], ref_template=_SCHEMAS)
-    for kind in (schemas.RecommendRequest, schemas.SimilarRequest):
-        components[kind.__name__]["properties"]["k"]["maximum"] = max_k
+    """Returns the OpenAPI document. `max_k` is the longest list that this server makes."""
+    struct_types = []
+    for endpoint in ENDPOINTS:
+        struct_types += [
+            struct_type
+            for struct_type in (endpoint.reply, endpoint.body)
+            if isinstance(struct_type, type)
+        ]
+    _, components = msgspec.json.schema_components(
+        [*struct_types, schemas.Fault], ref_template=_SCHEMAS
+    )
+    for struct_type in (schemas.RecommendRequest, schemas.SimilarRequest):
+        components[struct_type.__name__]["properties"]["k"]["maximum"] = max_k
     token = {"token": {"type": "http", "scheme": "bearer"}}
     return {
         "openapi": "3.1.0",
         "info": {"title": "sqlrec", "version": __version__},
-        "paths": {each.path: _operation(each, has_token) for each in ENDPOINTS},
+        "paths": {endpoint.path: _operation(endpoint, has_token) for endpoint in ENDPOINTS},
         "components": {"schemas": components, "securitySchemes": token},
     }
 
 
 def _operation(endpoint: Endpoint, has_token: bool) -> dict[str, object]:
-    text = {"type": "string"}
+    text_schema = {"type": "string"}
     parameters = [
-        {"name": name, "in": "path", "required": True, "schema": text}
+        {"name": name, "in": "path", "required": True, "schema": text_schema}
         for name in re.findall(r"{(\w+)}", endpoint.path)
     ]
     if endpoint.name == "items":
-        parameters.append({"name": "q", "in": "query", "schema": text})
+        parameters.append({"name": "q", "in": "query", "schema": text_schema})
     replies = {"200": {"description": "Done.", "content": _content(endpoint.reply)}}
-    for status, meaning in () if endpoint.is_open else _FAULTS.items():
-        replies[status] = {"description": meaning, "content": _content(schemas.Fault)}
+    if not endpoint.is_open:
+        for status, meaning in _FAULTS.items():
+            replies[status] = {"description": meaning, "content": _content(schemas.Fault)}
     operation: dict[str, object] = {
         "summary": endpoint.summary,
         "parameters": parameters,

@@ -1,4 +1,9 @@
-"""Answers :predict, in the forms of TensorFlow Serving's REST API, a few rows at a time."""
+"""Answers the endpoint :predict, in the two forms of TensorFlow Serving's REST API.
+
+A request has `instances`, with an object for each row, and gets `predictions`. Or it has `inputs`,
+with a list for each column, and gets `outputs`. The rows are scored in small groups, so that a
+large request takes little memory and lets others run in between.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -20,6 +25,7 @@ _ROWS_AT_A_TIME = 2048
 
 
 def predictions_for(model: LoadedModel, body: schemas.PredictRequest) -> schemas.Predictions:
+    """Checks and scores the request's rows, and returns the reply in the request's form."""
     metadata = model.metadata
     columns = model.columns
     rows = _rows(body, columns)
@@ -30,13 +36,12 @@ def predictions_for(model: LoadedModel, body: schemas.PredictRequest) -> schemas
 
     predictions = []
     with blamed_on_request():
-        for part in _parts(rows, columns, crosses_of_lists(metadata.features)):
+        for group in _row_groups(rows, columns, crosses_of_lists(metadata.features)):
             give_way()
-            predictions += model.predictions(part)
-    has_large_classes = any(
-        is_too_large(each) for label in metadata.labels for each in label.classes
-    )
-    predictions = [json_value(each, has_large_classes) for each in predictions]
+            predictions += model.predictions(group)
+    # If JavaScript would round any class that is an integer, all classes are sent as text.
+    has_large_classes = any(any(map(is_too_large, label.classes)) for label in metadata.labels)
+    predictions = [json_value(prediction, has_large_classes) for prediction in predictions]
 
     reply = schemas.Predictions(model=metadata.name, version=metadata.version)
     if body.inputs is UNSET:
@@ -49,12 +54,13 @@ def predictions_for(model: LoadedModel, body: schemas.PredictRequest) -> schemas
 
 
 def _rows(body: schemas.PredictRequest, columns: Sequence[str]) -> Sequence[Row]:
+    """Returns the request's rows as mappings, whichever form it has."""
     if body.instances is not UNSET and body.inputs is UNSET:
-        return [_instance(each, columns) for each in body.instances]
+        return [_instance(instance, columns) for instance in body.instances]
     if body.inputs is UNSET or body.instances is not UNSET:
         raise RequestError("Send either instances, an object for each row, or inputs, by column.")
     if isinstance(body.inputs, list):
-        return [_only(value, columns) for value in body.inputs]
+        return [_row_of_bare_value(value, columns) for value in body.inputs]
     if len({len(values) for values in body.inputs.values()}) > 1:
         raise RequestError(
             "The columns of inputs differ in length. Give each a value for every row."
@@ -64,19 +70,21 @@ def _rows(body: schemas.PredictRequest, columns: Sequence[str]) -> Sequence[Row]
 
 
 def _instance(value: object, columns: Sequence[str]) -> Row:
+    """Returns one instance as a row. {"b64": "…"} is a bare value, unless a column has that name."""
     if isinstance(value, dict) and ("b64" in columns or not is_base64(value)):
         return value
-    return _only(value, columns)
+    return _row_of_bare_value(value, columns)
 
 
-def _only(value: object, columns: Sequence[str]) -> Row:
+def _row_of_bare_value(value: object, columns: Sequence[str]) -> Row:
+    """Returns the row for a bare value, which only a model with one column takes."""
     if len(columns) > 1:
         raise RequestError(f"Name each value by its column. The model reads {listing(columns)}.")
     return {columns[0]: value}
 
 
 class _RowsOfColumns(Sequence[Row]):
-    """Makes each row when it is asked for, since all together would take ten times the memory."""
+    """A view of columns as rows. Making all rows at once would take ten times the memory."""
 
     def __init__(self, columns: Mapping[str, list[object]]) -> None:
         self._columns = columns
@@ -88,20 +96,20 @@ class _RowsOfColumns(Sequence[Row]):
         return {name: values[index] for name, values in self._columns.items()}
 
 
-def _parts(
+def _row_groups(
     rows: Sequence[Row], columns: Sequence[str], crosses: Sequence[Crossed]
 ) -> Iterator[list[Row]]:
-    """Groups of rows that are each quick to score, in little memory."""
-    part: list[Row] = []
-    part_values = 0
-    for number, given in enumerate(rows, 1):
-        row = plain_row(with_columns(given, columns))
+    """Yields the rows in groups that are each quick to score, in little memory."""
+    group: list[Row] = []
+    group_values = 0
+    for number, sent_row in enumerate(rows, 1):
+        row = plain_row(with_columns(sent_row, columns))
         row_values = count_values(row, crosses, f"Row {number:,}")
-        if part_values + row_values > MAX_ROW_VALUES or len(part) == _ROWS_AT_A_TIME:
-            yield part
-            part = []
-            part_values = 0
-        part.append(row)
-        part_values += row_values
-    if part:
-        yield part
+        if group_values + row_values > MAX_ROW_VALUES or len(group) == _ROWS_AT_A_TIME:
+            yield group
+            group = []
+            group_values = 0
+        group.append(row)
+        group_values += row_values
+    if group:
+        yield group

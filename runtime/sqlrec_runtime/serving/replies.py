@@ -1,4 +1,7 @@
-"""Writes a reply as JSON that every language reads back exactly."""
+"""Writes a reply's values as JSON that every language reads back exactly.
+
+Integers that JavaScript would round become text, and bytes become hexadecimal.
+"""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -14,10 +17,13 @@ _LARGEST_EXACT = 2**53 - 1
 
 
 class LargeIntegers(NamedTuple):
-    """Where a model holds integers that JavaScript would round. Replies give all those as text."""
+    """Where a model has integers that JavaScript would round.
 
-    in_ids: bool
-    columns: frozenset[str]  # Of its items
+    Replies give all integers of such a place as text, so that a client always sees one type there.
+    """
+
+    in_ids: bool  # In any id of a user or an item
+    columns: frozenset[str]  # The names of such item columns
 
 
 def encode(reply: object) -> bytes:
@@ -25,15 +31,15 @@ def encode(reply: object) -> bytes:
 
 
 def json_value(value: object, integers_as_text: bool) -> object:
-    """A stored value, as a reply gives it. Bytes become hexadecimal."""
+    """Returns a stored value as a reply gives it. `integers_as_text` also converts small integers."""
     if type(value) is int:
         return str(value) if integers_as_text or is_too_large(value) else value
     if isinstance(value, bytes):
         return value.hex()
     if isinstance(value, list | tuple):
-        return [json_value(each, integers_as_text) for each in value]
+        return [json_value(element, integers_as_text) for element in value]
     if isinstance(value, dict):
-        return {key: json_value(each, integers_as_text) for key, each in value.items()}
+        return {key: json_value(element, integers_as_text) for key, element in value.items()}
     return value
 
 
@@ -48,6 +54,7 @@ def holds_large_integers(column: pa.ChunkedArray) -> bool:
 
 
 def _single_values(column: pa.ChunkedArray) -> pa.Array:
+    """Returns the column's values, with lists of any depth flattened."""
     values = plain(column)
     while is_list(values.type):
         values = plain(values.flatten())
@@ -55,5 +62,6 @@ def _single_values(column: pa.ChunkedArray) -> pa.Array:
 
 
 def _as_text(value: object) -> str:
+    """Encodes the values that msgspec has no form for."""
     # Times in nanoseconds come as pandas's own subclass, which msgspec does not know.
     return value.isoformat() if isinstance(value, datetime) else str(value)

@@ -1,9 +1,17 @@
-"""One list at a time. A request is a batch of one for the pipeline."""
+"""Makes one list at a time for a loaded model: a user's recommendations, or an item's similar items.
 
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, TypeVar
-from weakref import WeakKeyDictionary
+A request is a batch of one for the pipeline of `recommending/`, which TO RECOMMEND also runs. This
+module checks the arguments, builds the user's row and history, runs the pipeline, and converts its
+result to Python's values. It leans on these terms:
+
+- An `ItemIndex` has the items that may be listed, and an item's place is its position there.
+- `Sources` find a model's candidates among the items of one index.
+- A ranker is a second model that orders the candidates again, and rules are options such as where.
+- The context has the user's columns that come with the request.
+"""
+
+import math
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -14,75 +22,30 @@ from sqlrec_runtime.live.ids import ids_table
 from sqlrec_runtime.recommending.building import build_pipeline, exploration_for, history_reader
 from sqlrec_runtime.recommending.exploring import ExploredLists
 from sqlrec_runtime.recommending.histories import Histories
-from sqlrec_runtime.recommending.history import (
-    joined,
-    similar_queries,
-)
+from sqlrec_runtime.recommending.history import joined, similar_queries
 from sqlrec_runtime.recommending.models import ListModel, RowModel, Sources
 from sqlrec_runtime.recommending.pipeline import Pipeline
 from sqlrec_runtime.recommending.reasons import reasons_for
 from sqlrec_runtime.recommending.rules import quota_column
 from sqlrec_runtime.recommending.sources import Queries
-from sqlrec_runtime.serving.askers_events import AskersEvents
-from sqlrec_runtime.serving.asking import (
-    SKIP_SHOWN,
-    Answer,
-    Ask,
-    Items,
-    option_values,
-    table_of_ids,
-)
-from sqlrec_runtime.serving.asking_users import AskingUsers
-from sqlrec_runtime.serving.context import ListColumns
 from sqlrec_runtime.serving.exposures import ServedExposures
+from sqlrec_runtime.serving.list_args import Items, ListArgs, ListResult, table_of_ids
+from sqlrec_runtime.serving.list_options import CachedPipeline, CheckedOptions, OptionsCache, cached
 from sqlrec_runtime.serving.listed_items import ListedItems, python_ids
+from sqlrec_runtime.serving.user_events import UserEventReader
+from sqlrec_runtime.serving.user_rows import UserRows
 from sqlrec_runtime.spec.lists.rules import Rules
-from sqlrec_runtime.spec.models.list_checks import check_reasons, refuse_shared_columns, require_log
-from sqlrec_runtime.spec.options.groups import statement_settings
-from sqlrec_runtime.spec.options.verbs import (
-    DetailOptions,
-    ExploreOptions,
-    RecommendOptions,
-    Repeat,
-)
+from sqlrec_runtime.spec.models.list_checks import refuse_shared_columns, require_log
+from sqlrec_runtime.spec.options.verbs import ExploreOptions
 from sqlrec_runtime.spec.values.names import ColumnNames
 
-if TYPE_CHECKING:
-    from sqlrec_runtime.recommending.signals.items import ItemSignals
 
-Kept = TypeVar("Kept")
+class ListMaker:
+    """Makes the lists of one model.
 
-_MAX_KEPT = 32  # Sets of options, and pipelines for each
-_OF_CHANCE = {f"recommend.{name}" for name in ExploreOptions.model_fields}
-
-
-@dataclass
-class _KeptPipeline:
-    as_trained: Pipeline
-    following: "tuple[ItemSignals, Pipeline] | None" = None
-
-    def with_trends(self, trends: "ItemSignals | None") -> Pipeline:
-        if trends is None:
-            return self.as_trained
-        following = self.following
-        if following is None or following[0] is not trends:
-            following = self.following = trends, self.as_trained.with_trends(trends)
-        return following[1]
-
-
-@dataclass
-class _Options:
-    """All that follows from a request's options and ranker, kept for the next request like it."""
-
-    rules: Rules
-    repeat: Repeat | None
-    columns: ListColumns
-    reasons: bool
-    pipelines: dict[Hashable, _KeptPipeline] = field(default_factory=dict)  # By the context's types
-
-
-class Requests:
-    """`items` stand for FROM (items), and `users` give the columns of those who ask."""
+    `items` has the items that may be listed, as FROM does in TO RECOMMEND, and by default they are
+    the model's own. `users` has the users' columns.
+    """
 
     def __init__(self, model: ListModel, items: pa.Table | None, users: pa.Table | None) -> None:
         if model.columns is None or (model.log is None and items is None):
@@ -95,211 +58,196 @@ class Requests:
             refuse_shared_columns(users.column_names, items.column_names)
         if items is not None:
             ColumnNames(items.column_names).bind_all(self._ids.item, "The table of items")
-        self._users = AskingUsers(model, users)
+        self._users = UserRows(model, users)
         self._sources = model.sources(items)
-        self.events = AskersEvents(model, self._users)
+        self.events = UserEventReader(model, self._users)
         self.items = ListedItems(self._sources.items, model.log)
         self._exposures = ServedExposures(model, self._sources.items)
         if items is not None:
             model.check_items(self._sources.items)
-            self._sources.for_users.report(Tally())
-        self._own_options: dict[Hashable, _Options] = {}
-        # By ranker, so that one which is no longer served takes its pipelines with it
-        self._options: WeakKeyDictionary[ListModel, dict[Hashable, _Options]] = WeakKeyDictionary()
+            self._sources.for_users.report(Tally())  # Gives the warnings about these items
+        self._options = OptionsCache(model, self._sources.items, self._users.columns)
 
-    def recommend(self, ask: Ask, ranker: RowModel | None) -> Answer:
+    def recommend(self, args: ListArgs, ranker: RowModel | None) -> ListResult:
+        """Makes a user's list."""
         model = self._model
-        with blamed_on_request():
-            ask.check()
-            asked, chance = self._read_options(ask, ranker, similar=False)
-            named = self._named_items(ask)
-            sources = self._sources_of(named.get("items"), asked.rules, ranker, ask.counted_column)
-            from_context = asked.columns.context_columns(ask.context or {})
-            if ask.history is not None or asked.repeat not in (None, True):
+        with blamed_on_request():  # These errors quote only the request, so a client may see them.
+            args.check()
+            options, explore_options = self._options.read(args, ranker, similar=False)
+            named = self._named_items(args)
+            sources = self._sources_of(
+                named.get("items"), options.rules, ranker, args.counted_column
+            )
+            context_columns = options.columns.context_columns(args.context or {})
+            if args.history is not None or options.repeat not in (None, True):
                 require_log(model.stored.metadata, "a user's own items")
-            user_id = self._users.id_of(ask.user)
-        row = self._users.row_of(user_id, from_context)
+            user_id = self._users.id_of(args.user)
+
+        row = self._users.row_of(user_id, context_columns)
+        # A model of rows may need more of the user's columns, which it has kept from its training.
         row = model.completed(row, "user", sources.items.column_names)
         trends = None
-        if ask.live is not None and (model.follows_trends or (ranker and ranker.reads_signals)):
-            trends = ask.live.trends(model)
+        if args.live is not None and (model.follows_trends or (ranker and ranker.reads_signals)):
+            trends = args.live.trends(model)  # The signals of what sells, with live events counted
         now = None if trends is None else trends.now_on_clock
         reader = history_reader(
-            model, sources.items, self._sources.new_items, asked.repeat, now=now
+            model, sources.items, self._sources.new_items, options.repeat, now=now
         )
-        queries = self.events.queries(ask, reader, row, named.get("history"))
-        with asked.columns.naming_what_rules_lack(ask.context or {}):
-            kept = self._pipeline(asked, sources, ranker, row.schema, similar=False)
-            pipeline = self._exploring(kept.with_trends(trends), chance, ask, row.schema, False)
-            answer = self._answer(pipeline, queries, ask, named, asked.reasons)
-        if ask.with_facts:
-            answer.known_user = self.events.is_known(ask, user_id, queries)
-            if not (ask.recent or ask.kinds) and _has_all(queries.histories, ask.history):
-                named.pop("history")  # Looking its items up again would find none unknown.
-            answer.unknown_items = self._unknown_items(ask, named)
-        return answer
+        queries = self.events.queries(args, reader, row, named.get("history"))
 
-    def check(self, ask: Ask, ranker: RowModel | None) -> None:
+        with options.columns.explaining_unknown_columns(args.context or {}):
+            cached_pipeline = self._pipeline(options, sources, ranker, row.schema, similar=False)
+            pipeline = cached_pipeline.with_trends(trends)
+            pipeline = self._with_exploration(
+                pipeline, explore_options, args, row.schema, similar=False
+            )
+            result = self._run(pipeline, queries, args, named, options.reasons)
+
+        if args.with_facts:
+            result.known_user = self.events.is_known(args, user_id, queries)
+            if not (args.recent or args.kinds) and _has_all(queries.histories, args.history):
+                named.pop("history")  # Looking its items up again would find none unknown.
+            result.unknown_items = self._unknown_items(args, named)
+        return result
+
+    def check(self, args: ListArgs, ranker: RowModel | None) -> None:
         """Refuses the options and the context that `recommend` would, without making the list."""
         with blamed_on_request():
-            asked, _ = self._read_options(ask, ranker, similar=False)
-            asked.columns.context_columns(ask.context or {})
+            options, _ = self._options.read(args, ranker, similar=False)
+            options.columns.context_columns(args.context or {})
 
-    def similar(self, ask: Ask) -> Answer:
+    def similar(self, args: ListArgs) -> ListResult:
+        """Makes the list of the items that are most like one item."""
         with blamed_on_request():
-            ask.check()
-            asked, chance = self._read_options(ask, None, similar=True)
-            named = self._named_items(ask)
-            sources = self._sources_of(named.get("items"), asked.rules, None)
-            from_context = asked.columns.context_columns(ask.context or {})
-            if asked.repeat is not None or ask.skip_shown is not None:
-                option = "skip_shown" if asked.repeat is None else "repeat"
+            args.check()
+            options, explore_options = self._options.read(args, None, similar=True)
+            named = self._named_items(args)
+            sources = self._sources_of(named.get("items"), options.rules, None)
+            context_columns = options.columns.context_columns(args.context or {})
+            if options.repeat is not None or args.skip_shown is not None:
+                option = "skip_shown" if options.repeat is None else "repeat"
                 raise Error(f"Similar items are the same for every user. Leave {option} out.")
-            row = item_id = table_of_ids(self._ids.item, [ask.item], "item")
-        if (places := self._sources.items.places(row))[0] >= 0:
+            row = item_id = table_of_ids(self._ids.item, [args.item], "item")
+
+        places = self._sources.items.places(row)
+        if places[0] >= 0:  # The index has the item, so its other columns are known too.
             row = self._sources.items.described.take(places)
-        user = self._users.nobody(from_context)
+        user = self._users.row_without_user(context_columns)
         queries = similar_queries(self._model.completed(row, "item"), sources.items)
-        with asked.columns.naming_what_rules_lack(ask.context or {}):
-            pipeline = self._pipeline(asked, sources, None, user.schema, similar=True).as_trained
-            pipeline = self._exploring(pipeline, chance, ask, row.schema, similar=True)
-            answer = self._answer(pipeline, replace(queries, context=user), ask, named)
-        if ask.with_facts:
-            answer.unknown_items = self._unknown_items(ask, named)
-            if self._are_unknown(item_id)[0]:
-                answer.unknown_items.insert(0, ask.item)
-        return answer
-
-    def _read_options(
-        self, ask: Ask, ranker: RowModel | None, similar: bool
-    ) -> tuple[_Options, ExploreOptions | None]:
-        """The options that differ from one request to the next are not kept."""
-        values = option_values(ask.options) if ask.options else {}
-        if values.pop(SKIP_SHOWN, None) is not None and ask.live is None and not similar:
-            raise Error(
-                "skip_shown reads the log of lists. Serve with --live, or load with live=True."
+        with options.columns.explaining_unknown_columns(args.context or {}):
+            pipeline = self._pipeline(options, sources, None, user.schema, similar=True).as_trained
+            pipeline = self._with_exploration(
+                pipeline, explore_options, args, row.schema, similar=True
             )
-        chance = None
-        if values and (of_chance := {n: values.pop(n) for n in values.keys() & _OF_CHANCE}):
-            chance = statement_settings("RECOMMEND", ExploreOptions, of_chance)
-            chance.check()
-        kept = self._own_options if ranker is None else self._options.setdefault(ranker, {})
-        key = repr(values), similar
-        return _kept(kept, key, lambda: self._checked_options(values, ranker, similar)), chance
-
-    def _checked_options(
-        self, values: dict[str, object], ranker: RowModel | None, similar: bool
-    ) -> _Options:
-        rules = Rules.read("RECOMMEND", values)
-        rules.check(ranker is not None)
-        quota_column(rules, self._sources.items)
-        readers = [] if similar else [self._model, ranker]
-        columns = ListColumns(
-            rules,
-            [each for each in readers if isinstance(each, RowModel)],
-            self.items.columns,
-            self._users.columns,
-            [] if similar else self._ids.user,
-        )
-        settings = statement_settings("RECOMMEND", RecommendOptions, values)
-        if settings.given:
-            raise Error("Only statements have GIVEN. Here, recent adds to a user's events.")
-        added = statement_settings("RECOMMEND", DetailOptions, values)
-        if added.signals:
-            raise Error("Only TO RECOMMEND gives the signals. Leave that option out.")
-        if added.reasons:
-            check_reasons(self._model.stored.metadata, similar)
-        return _Options(rules, settings.repeat, columns, added.reasons)
+            result = self._run(pipeline, replace(queries, context=user), args, named)
+        if args.with_facts:
+            result.unknown_items = self._unknown_items(args, named)
+            if self._are_unknown(item_id)[0]:
+                result.unknown_items.insert(0, args.item)
+        return result
 
     def _pipeline(
         self,
-        asked: _Options,
+        options: CheckedOptions,
         sources: Sources,
         ranker: RowModel | None,
         context: pa.Schema,
         similar: bool,
-    ) -> _KeptPipeline:
-        def build() -> _KeptPipeline:
+    ) -> CachedPipeline:
+        """Returns the pipeline for these options. `context` is the schema of the user's row."""
+
+        def build() -> CachedPipeline:
             source = sources.for_items if similar else sources.for_users
             assert source is not None
-            return _KeptPipeline(
-                build_pipeline(self._model, sources, source, asked.rules, ranker, context)
+            return CachedPipeline(
+                build_pipeline(self._model, sources, source, options.rules, ranker, context)
             )
 
-        if sources is not self._sources:
+        if sources is not self._sources:  # The request names its own items, so nothing is reused.
             return build()
-        return _kept(asked.pipelines, (*context.names, *context.types), build)
+        return cached(options.pipelines, (*context.names, *context.types), build)
 
-    def _exploring(
+    def _with_exploration(
         self,
         pipeline: Pipeline,
-        chance: ExploreOptions | None,
-        ask: Ask,
-        asking: pa.Schema,
+        explore_options: ExploreOptions | None,
+        args: ListArgs,
+        query_schema: pa.Schema,
         similar: bool,
     ) -> Pipeline:
-        if chance is None or chance.explore is None:
+        """Returns the pipeline set to list some random items, if the option explore asks for that."""
+        if explore_options is None or explore_options.explore is None:
             return pipeline
         items = pipeline.items
-        exposures = self._exposures.of(items, ask.live)
-        exploration = exploration_for(self._model, items, chance, asking, similar, exposures)
+        exposures = self._exposures.of(items, args.live)
+        exploration = exploration_for(
+            self._model, items, explore_options, query_schema, similar, exposures
+        )
         return replace(pipeline, exploration=exploration)
 
     def _sources_of(
         self,
-        asked: pa.Table | None,
+        named_items: pa.Table | None,
         rules: Rules,
         ranker: RowModel | None,
         also_read: str | None = None,
     ) -> Sources:
-        """For the items that a request names, with only the columns that its list reads."""
-        if asked is None:
+        """Returns the sources for the items that a request names, or else for all served items.
+
+        The named items get only the columns that the list reads, which include `also_read`.
+        """
+        if named_items is None:
             return self._sources
         index = self._sources.items
-        if index.numbers is None:
-            return self._model.sources(asked)
+        if index.numbers is None:  # There is no table of items, so the model has all their columns.
+            return self._model.sources(named_items)
         rows = index.rows
-        # A model that cannot tell which items are alike goes by all their columns.
+        # For diversity, a model that cannot tell which items are alike needs all their columns.
         if self._sources.likeness.is_the_models or not rules.diversity:
             models = [self._model, ranker] if ranker else [self._model]
-            read = [name for model in models for name in model.stored.metadata.columns]
-            read += [
+            read_columns: list[str] = []
+            for model in models:
+                read_columns += model.stored.metadata.columns
+            read_columns += [
                 *self._ids.item,
                 *rules.names,
                 quota_column(rules, index) or "",
                 also_read or "",
             ]
-            wanted = {name.lower() for name in read}
-            rows = rows.select([name for name in rows.column_names if name.lower() in wanted])
-        return self._model.sources(rows.take(self._rows_of(np.unique(index.places(asked)))))
+            lower_names = {name.lower() for name in read_columns}
+            rows = rows.select([name for name in rows.column_names if name.lower() in lower_names])
+        places = np.unique(index.places(named_items))
+        return self._model.sources(rows.take(self._rows_of(places)))
 
     def _rows_of(self, places: np.ndarray) -> np.ndarray:
+        """Returns the numbers of all rows of the items at these places. An item may have several."""
         index = self._sources.items
         places = places[places >= 0]
         return index.rows_of_items.take(places).items if index.has_further_rows else places
 
-    def _answer(
+    def _run(
         self,
         pipeline: Pipeline,
         queries: Queries,
-        ask: Ask,
+        args: ListArgs,
         named: dict[str, pa.Table],
         with_reasons: bool = False,
-    ) -> Answer:
+    ) -> ListResult:
+        """Runs the pipeline without the excluded and the already shown items, and builds the result."""
         excluded = [named["exclude"]] if "exclude" in named else []
-        if ask.live_user is not None and ask.live_user.shown:
-            excluded.append(ids_table(self._ids.item, list(ask.live_user.shown)))
+        if args.live_user is not None and args.live_user.shown:
+            excluded.append(ids_table(self._ids.item, list(args.live_user.shown)))
         for places in map(pipeline.items.places, excluded):
-            barred = Histories.of(np.zeros(len(places), np.intp), places, 1)
-            queries = replace(queries, left_out=joined([queries.left_out, barred], 1))
-        listed = pipeline.run(queries, int(ask.k))
-        entries = self.items.entries(pipeline.items, listed.items, ask.with_columns)
+            excluded_places = Histories.of(np.zeros(len(places), np.intp), places, 1)
+            queries = replace(queries, left_out=joined([queries.left_out, excluded_places], 1))
+        listed = pipeline.run(queries, int(args.k))
+        entries = self.items.entries(pipeline.items, listed.items, args.with_columns)
         for entry, score in zip(entries, listed.scores.tolist(), strict=True):
-            entry["score"] = None if score != score else score
-        answer = Answer(entries, rows=(pipeline.items, listed.items))
+            entry["score"] = None if math.isnan(score) else score
+        result = ListResult(entries, rows=(pipeline.items, listed.items))
         if isinstance(listed, ExploredLists):
-            answer.propensities = listed.propensities.tolist()
-            for entry, propensity in zip(entries, answer.propensities, strict=True):
+            result.propensities = listed.propensities.tolist()
+            for entry, propensity in zip(entries, result.propensities, strict=True):
                 entry["propensity"] = propensity
         if with_reasons:
             assert self._model.log is not None
@@ -308,19 +256,19 @@ class Requests:
                 entries, reasons.to_pylist(), python_ids(causes), strict=True
             ):
                 entry |= {"reason": reason, "because": because}
-        if ask.counted_column is not None:
-            column = ColumnNames(pipeline.items.described.column_names).bind(ask.counted_column)
+        if args.counted_column is not None:
+            column = ColumnNames(pipeline.items.described.column_names).bind(args.counted_column)
             values = pipeline.items.values(column, self._model.stored.metadata.features)
-            answer.counted_values = values.keys_of(listed.items)
-        return answer
+            result.counted_values = values.keys_of(listed.items)
+        return result
 
-    def _named_items(self, ask: Ask) -> dict[str, pa.Table]:
-        """The request's lists of items, by the names of their fields."""
+    def _named_items(self, args: ListArgs) -> dict[str, pa.Table]:
+        """Returns the item ids in each of the request's fields as a table, by the field's name."""
         lists: dict[str, Items] = {
-            "history": ask.history,
-            "recent": ask.recent,
-            "exclude": ask.exclude,
-            "items": ask.items,
+            "history": args.history,
+            "recent": args.recent,
+            "exclude": args.exclude,
+            "items": args.items,
         }
         return {
             name: table_of_ids(self._ids.item, list(ids), f"item of {name}")
@@ -328,36 +276,34 @@ class Requests:
             if ids is not None
         }
 
-    def _unknown_items(self, ask: Ask, named: dict[str, pa.Table]) -> list[object]:
+    def _unknown_items(self, args: ListArgs, named: dict[str, pa.Table]) -> list[object]:
+        """Returns the request's item ids that the model knows nothing of, each once."""
         unknown: dict[object, object] = {}
         for name, table in named.items():
-            ids = getattr(ask, name)
-            for each in (ids[place] for place in np.flatnonzero(self._are_unknown(table))):
-                unknown.setdefault(tuple(each) if isinstance(each, list) else each, each)
+            ids = getattr(args, name)
+            for position in np.flatnonzero(self._are_unknown(table)):
+                item = ids[position]
+                key = tuple(item) if isinstance(item, list) else item
+                unknown.setdefault(key, item)
         return list(unknown.values())
 
     def _are_unknown(self, items: pa.Table) -> np.ndarray:
-        """A mask of the items that the model neither knows, nor can place by their columns."""
+        """Returns a mask of the items that the model neither knows, nor can judge by their columns."""
         log = self._model.log
         is_unknown = np.ones(len(items), bool) if log is None else log.items.numbers(items) < 0
         if not is_unknown.any() or self._sources.items.numbers is None:
             return is_unknown
         if isinstance(self._model, RowModel):
             return is_unknown & (self._sources.items.places(items) < 0)
-        if (new_items := self._sources.new_items) is None:
+        new_items = self._sources.new_items
+        if new_items is None:
             return is_unknown
         return is_unknown & (new_items.nearest_to(items).lengths == 0)
 
 
 def _has_all(events: Histories, items: Items) -> bool:
-    """Whether these events are one for each item, with no stand-ins."""
+    """Whether the history has an event for each of the items, so that the model knows them all.
+
+    It does not if known items stand in for a new one.
+    """
     return isinstance(items, list) and events.stands_for is None and len(events.items) == len(items)
-
-
-def _kept(cache: dict[Hashable, Kept], key: Hashable, make: Callable[[], Kept]) -> Kept:
-    """Requests choose the keys, so a full cache starts again."""
-    if (value := cache.get(key)) is None:
-        if len(cache) >= _MAX_KEPT:
-            cache.clear()
-        value = cache[key] = make()
-    return value

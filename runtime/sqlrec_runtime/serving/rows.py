@@ -1,4 +1,8 @@
-"""Rows that are given as dicts, where each row may have other keys."""
+"""Checks rows that are given as dicts, in a request's body or to `LoadedModel.predict`.
+
+Each such row may have other keys. This module matches the keys with a model's columns, catches
+typos among them, and limits how much one row may hold.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import islice
@@ -11,34 +15,43 @@ from sqlrec_runtime.spec.columns import Crossed
 Row = Mapping[str, Any]
 
 MAX_ROW_VALUES = 50_000
-_CHARACTERS_PER_VALUE = 8  # Of the texts in a list, which cost about that much to look up
+# A text in a list counts as one more value for so many characters, which cost about as much to look
+# up.
+_CHARACTERS_PER_VALUE = 8
 _TEXT_TYPES = {str, bytes}
 _LIST_TYPES = {list, dict}
+_MAX_QUOTED_CHARACTERS = 60
 _KEYS_TO_COMPARE = 50  # Looking for the likeliest typo among more would be slow.
 
 
 def check_keys(rows: Sequence[Row], columns: Sequence[str]) -> None:
-    """A row may leave a column out to mean NULL, or have further keys, but both at once is a typo."""
-    wanted = set(columns)
-    by_folded = {column.casefold(): column for column in columns}
-    given: set[str] = set()
+    """Raises a RequestError if a row seems to misspell a column, or if no row has some column.
+
+    A row may leave a column out to mean NULL, or have further keys. Both at once is taken for a typo.
+    """
+    needed = set(columns)
+    by_folded_name = {column.casefold(): column for column in columns}
+    in_any_row: set[str] = set()
     for number, row in enumerate(rows, 1):
-        if row.keys() >= wanted:
-            given = wanted
+        if row.keys() >= needed:
+            in_any_row = needed
             continue
-        own = {key if key in wanted else by_folded.get(str(key).casefold()) for key in row}
-        unread = [str(key) for key in row if str(key).casefold() not in by_folded]
-        if unread and (missing := [column for column in columns if column not in own]):
-            raise misspelt_key(f"row {number:,}", unread, missing)
-        if given is not wanted:
-            given.update(column for column in own if column is not None)
-    if rows and (missing := [column for column in columns if column not in given]):
+        in_row = {key if key in needed else by_folded_name.get(str(key).casefold()) for key in row}
+        unread = [str(key) for key in row if str(key).casefold() not in by_folded_name]
+        if unread:
+            missing = [column for column in columns if column not in in_row]
+            if missing:
+                raise misspelt_key(f"row {number:,}", unread, missing)
+        if in_any_row is not needed:
+            in_any_row.update(column for column in in_row if column is not None)
+    missing = [column for column in columns if column not in in_any_row]
+    if rows and missing:
         what = "a column" if len(missing) == 1 else "columns"
         raise RequestError(f"The input lacks {what} that the model needs: {listing(missing)}.")
 
 
 def with_columns(row: Row, columns: Sequence[str]) -> Row:
-    """The row with exactly these keys. Case does not matter, and what it leaves out is NULL."""
+    """Returns the row with exactly these keys. Case does not matter, and a missing key is None."""
     if all(map(row.__contains__, columns)):
         return {column: row[column] for column in columns}
     by_folded = {str(key).casefold(): value for key, value in row.items()}
@@ -46,17 +59,26 @@ def with_columns(row: Row, columns: Sequence[str]) -> Row:
 
 
 def misspelt_key(place: str, unread: Sequence[str], missing: Sequence[str]) -> RequestError:
+    """Returns the error for keys that nothing reads while columns are missing, with a guess if any.
+
+    `place` says where the keys are, such as "row 3".
+    """
     for key in islice(unread, _KEYS_TO_COMPARE):
         if meant := closest(key, missing):
-            return RequestError(f"Nothing reads {key[:60]} in {place}. Did you mean {meant}?")
+            shown = key[:_MAX_QUOTED_CHARACTERS]
+            return RequestError(f"Nothing reads {shown} in {place}. Did you mean {meant}?")
+    shown = unread[0][:_MAX_QUOTED_CHARACTERS]
     return RequestError(
-        f"Nothing reads {unread[0][:60]} in {place}, which lacks {listing(missing)}. "
+        f"Nothing reads {shown} in {place}, which lacks {listing(missing)}. "
         "Correct that key, or leave it out."
     )
 
 
 def count_values(row: Row, crosses: Sequence[Crossed], place: str) -> int:
-    """About how many values scoring will hold for the row. It refuses too many."""
+    """Returns about how many values scoring the row takes. Raises a RequestError for too many.
+
+    `crosses` are the model's features that combine lists, and `place` names the row in the error.
+    """
     texts = [value for value in row.values() if type(value) in _TEXT_TYPES]
     lists = [value for value in row.values() if type(value) in _LIST_TYPES]
     # Text may spell a list, with a value for every two characters.

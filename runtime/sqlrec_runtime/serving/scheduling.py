@@ -1,10 +1,13 @@
-"""Shares the cores among requests, so that a heavy one never holds up a plain one.
+"""Shares the cores among a worker's requests, so that a heavy one never holds up a plain one.
 
-A request has a thread, but only those at the front of a lane run. A request starts in the quick
-lane, where it takes turns with the others. When it has used its share there, it moves to the slow
-lane, which finishes one request after another. It is dropped if its client leaves.
+A request has a thread, but only the first few in a lane may run. A request starts in the quick
+lane, where it takes turns with the others. When it has used its share of CPU time there, it moves
+to the slow lane, which finishes one request after another. A request is dropped if its client
+leaves or its time runs out. All this is cooperative: it happens when the work calls
+`pacing.give_way()`.
 
-Handing a request to a thread costs about as much as a quick list, so such a list gets none.
+Handing a request to a thread costs about as much as a quick list, so such a list is made on the
+event loop instead, with an `InlineTurn`.
 """
 
 import threading
@@ -18,10 +21,11 @@ from sqlrec_runtime.parallel import THREADS
 
 Output = TypeVar("Output")
 
-# Both are processor time, so a busy machine does not make a plain request count as heavy.
-_TURN_SECONDS = 0.02
-_QUICK_SECONDS = 0.1
-_AT_ONCE_SECONDS = 0.003  # The event loop answers no other request meanwhile.
+# These two are CPU time, so a busy machine does not make a plain request count as heavy.
+_TURN_SECONDS = 0.02  # After this, a request goes to the back of the quick lane.
+_QUICK_SECONDS = 0.1  # After this much in all, it moves to the slow lane.
+# The most time for a request on the event loop, which answers no other meanwhile
+_INLINE_SECONDS = 0.003
 _REMEMBERED_ROUTES = 1000
 
 
@@ -42,7 +46,7 @@ class NeedsThread(Dropped):
 
 
 class Lane:
-    """A line of requests, in order of arrival. The first few may run."""
+    """A line of requests, in order of arrival. The first `places` of them may run."""
 
     def __init__(self, places: int) -> None:
         self._places = places
@@ -58,6 +62,7 @@ class Lane:
             return turn in self._line[: self._places]
 
     def leave(self, turn: "Turn") -> None:
+        """Takes a request out of the line, and wakes the one that may have moved up to run."""
         with self._lock:
             self._line.remove(turn)
             if len(self._line) >= self._places:
@@ -71,7 +76,10 @@ class Lanes:
 
 
 class Turn:
-    """One request's way through the lanes. Other threads may call only `abandon` and `wake`."""
+    """One request's way through the lanes, which may take `seconds` in all.
+
+    Other threads may call only `abandon` and `wake`.
+    """
 
     def __init__(self, lanes: Lanes, seconds: float) -> None:
         self._lanes = lanes
@@ -81,8 +89,8 @@ class Turn:
         self._cpu_used = 0.0
         self._is_abandoned = False
         self._woken = threading.Event()
-        self.was_slow = False
-        self.has_waited = False  # Whether it has stood aside
+        self.was_slow = False  # Whether it has reached the slow lane
+        self.has_waited = False  # Whether it has used `aside`
 
     def abandon(self) -> None:
         self._is_abandoned = True
@@ -92,7 +100,10 @@ class Turn:
         self._woken.set()
 
     def run(self, work: Callable[[], Output], is_large: bool) -> Output:
-        """A large body takes much memory to read, so it waits in the slow lane first."""
+        """Runs `work` on this thread whenever its lane allows, and returns its result.
+
+        A large body takes much memory to decode, so with `is_large` it starts in the slow lane.
+        """
         try:
             self._enter(self._lanes.slow if is_large else self._lanes.quick)
             with paced_by(self._give_way):
@@ -102,7 +113,7 @@ class Turn:
 
     @contextmanager
     def aside(self) -> Iterator[None]:
-        """For waiting on the store, which takes no place in a lane and none of the request's time."""
+        """Leaves the lane for the block, which waits for a store. The wait does not count as its time."""
         lane = self._lane
         assert lane is not None
         self._leave()
@@ -114,14 +125,19 @@ class Turn:
         self._enter(lane)
 
     def _give_way(self) -> None:
+        """Raises if the request is dropped. If its turn is used up, waits for the next one."""
         self._raise_if_dropped()
-        if self.was_slow or (used := time.thread_time() - self._cpu_at_entry) < _TURN_SECONDS:
+        if self.was_slow:
+            return
+        used = time.thread_time() - self._cpu_at_entry
+        if used < _TURN_SECONDS:
             return
         self._cpu_used += used
         self._leave()
         self._enter(self._lanes.quick if self._cpu_used < _QUICK_SECONDS else self._lanes.slow)
 
     def _enter(self, lane: Lane) -> None:
+        """Joins the lane, and waits until the request may run."""
         self._lane = lane
         self.was_slow = lane is self._lanes.slow
         lane.join(self)
@@ -144,14 +160,14 @@ class Turn:
             raise OutOfTime
 
 
-class TurnAtOnce:
-    """The turn of a request that is answered on the event loop itself."""
+class InlineTurn:
+    """Stands in for a `Turn` on the event loop. Raises NeedsThread if the work is slow or must wait."""
 
     was_slow = False
     has_waited = False
 
     def run(self, work: Callable[[], Output], is_large: bool) -> Output:
-        deadline = time.monotonic() + _AT_ONCE_SECONDS
+        deadline = time.monotonic() + _INLINE_SECONDS
 
         def give_way() -> None:
             if time.monotonic() > deadline:
@@ -165,7 +181,10 @@ class TurnAtOnce:
 
 
 class QuickRoutes:
-    """The routes whose last plain request was quick, and waited for nothing."""
+    """The routes whose last plain request was quick, so that their next may run on the event loop.
+
+    A route is an endpoint with a model's name.
+    """
 
     def __init__(self) -> None:
         self._routes: set[Hashable] = set()
@@ -174,9 +193,10 @@ class QuickRoutes:
         return route in self._routes
 
     def note(self, route: Hashable, seconds: float) -> None:
+        """Records how long a request took. Give infinity for one that had to wait."""
         if len(self._routes) >= _REMEMBERED_ROUTES:
             self._routes.clear()
-        if seconds <= _AT_ONCE_SECONDS:
+        if seconds <= _INLINE_SECONDS:
             self._routes.add(route)
         else:
             self._routes.discard(route)

@@ -1,4 +1,8 @@
-"""The bodies of requests and replies. Their checks and /openapi.json both come from here."""
+"""The JSON bodies of the HTTP server's requests and replies, as msgspec structs.
+
+One declaration gives the decoder with its checks, and /openapi.json. So users read the docstrings
+and descriptions here.
+"""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -12,6 +16,9 @@ MAX_CONTEXT_KEYS = 1000
 MAX_ID_CHARACTERS = 10_000
 
 
+_KIND = "The kind of event. By default, the one that the model predicts."
+
+
 class _Strict(Struct, forbid_unknown_fields=True, kw_only=True):
     pass
 
@@ -22,6 +29,7 @@ class Binary(_Strict):
     b64: bytes
 
 
+# The values of a row's columns
 Scalar = str | int | float | bool | None
 Values = list[Scalar | Binary]
 # An object is a map of weights or, with the one key b64, bytes.
@@ -29,6 +37,7 @@ Value = Scalar | Values | dict[str, float | str | None]
 Row = dict[str, Value]
 Column = Annotated[list[Value], Meta(max_length=MAX_INSTANCES)]
 Instances = Annotated[list[Row | Scalar | Values], Meta(max_length=MAX_INSTANCES)]
+# The id of a user or an item. An id of several columns is a list of their values.
 IdPart = Annotated[str, Meta(max_length=MAX_ID_CHARACTERS)] | int | float | bool
 Id = IdPart | Annotated[list[IdPart | None], Meta(max_length=100)]
 Ids = Annotated[list[Id], Meta(max_length=MAX_IDS)]
@@ -36,7 +45,10 @@ Count = Annotated[int, Meta(ge=1, lt=2**31)]
 
 
 class PredictRequest(_Strict, kw_only=True):
-    """Either instances or inputs. A model that reads one column also takes its bare values."""
+    """Rows to score. Send either instances or inputs.
+
+    A model that reads one column also takes a list of its bare values.
+    """
 
     instances: Annotated[Instances | UnsetType, Meta(description="An object for each row.")] = UNSET
     inputs: Annotated[
@@ -48,7 +60,10 @@ class PredictRequest(_Strict, kw_only=True):
 class Options(_Strict, kw_only=True):
     """The recommend.* options that hold no SQL."""
 
-    max_per: Annotated[tuple[str, Count] | None, Meta(description="[column, n]")] = None
+    max_per: Annotated[
+        tuple[str, Count] | None,
+        Meta(description="[column, n]: at most n listed items share a value of that column."),
+    ] = None
     diversity: Annotated[float, Meta(ge=0, le=1)] | None = None
     reasons: Annotated[bool | None, Meta(description="Add reason and because to each item.")] = None
     candidates: Annotated[int, Meta(ge=1, le=10_000)] | None = None
@@ -65,26 +80,33 @@ class Options(_Strict, kw_only=True):
     ] = None
     explore: Annotated[
         Annotated[float, Meta(ge=0, le=1)] | None,
-        Meta(description="The chance that a place goes to a random item."),
+        Meta(description="The chance that each position of the list goes to a random item."),
     ] = None
-    seed: Annotated[Annotated[int, Meta(ge=0)] | None, Meta(description="For explore.")] = None
+    seed: Annotated[
+        Annotated[int, Meta(ge=0)] | None,
+        Meta(description="Makes the draws of explore repeatable."),
+    ] = None
 
 
 class ListRequest(_Strict, kw_only=True):
+    """The fields that :recommend and :similar share."""
+
     k: Annotated[int, Meta(ge=1, description="The list's length.")] = 10
     exclude: Annotated[Ids | None, Meta(description="Items to leave out.")] = None
     items: Annotated[Ids | None, Meta(description="The only items that may be listed.")] = None
     context: Annotated[
         Annotated[Row, Meta(max_length=MAX_CONTEXT_KEYS)] | None,
-        Meta(description="The user's columns."),
+        Meta(description="More columns of the user, for the rules and a ranker to read."),
     ] = None
     options: Options | None = None
     columns: Annotated[bool, Meta(description="Also return each item's other columns.")] = False
 
 
 class GivenEvent(_Strict, kw_only=True):
+    """An entry of history or recent that names its kind."""
+
     item: Id
-    kind: Annotated[str | int | bool | None, Meta(description="By default, the goal.")] = None
+    kind: Annotated[str | int | bool | None, Meta(description=_KIND)] = None
 
 
 GivenEvents = Annotated[list[Id | GivenEvent], Meta(max_length=MAX_IDS)]
@@ -106,17 +128,21 @@ class SimilarRequest(ListRequest, kw_only=True):
 
 
 class Event(_Strict, kw_only=True):
+    """A user's interaction with an item."""
+
     user: Id
     item: Id
-    kind: Annotated[str | int | bool | None, Meta(description="By default, the goal.")] = None
+    kind: Annotated[str | int | bool | None, Meta(description=_KIND)] = None
     time: Annotated[
         str | int | float | None, Meta(description="ISO 8601 or a Unix time. By default, now.")
     ] = None
     value: Annotated[float | None, Meta(description="Such as the price that was paid.")] = None
-    id: Annotated[str | int | None, Meta(description="An id that is sent twice counts once.")] = (
-        None
-    )
-    request_id: Annotated[str | None, Meta(description="That of the list that led to it.")] = None
+    id: Annotated[
+        str | int | None, Meta(description="Events that are sent with the same id count once.")
+    ] = None
+    request_id: Annotated[
+        str | None, Meta(description="The request_id of the list that led to the event.")
+    ] = None
 
 
 class EventsRequest(_Strict, kw_only=True):
@@ -124,10 +150,14 @@ class EventsRequest(_Strict, kw_only=True):
 
 
 class Accepted(_Strict, kw_only=True):
-    accepted: Annotated[int, Meta(description="The events of the request. All are on disk.")]
+    accepted: Annotated[
+        int, Meta(description="The count of the request's events. All are on disk.")
+    ]
 
 
 class Source(_Strict, kw_only=True):
+    """The model version that has answered."""
+
     model: str
     version: int
 
@@ -135,22 +165,31 @@ class Source(_Strict, kw_only=True):
 class Predictions(Source, kw_only=True):
     """What TO PREDICT writes. Where it writes several columns, they are an object."""
 
-    predictions: Annotated[list[Any] | UnsetType, Meta(description="For instances.")] = UNSET
+    predictions: Annotated[list[Any] | UnsetType, Meta(description="The reply to instances.")] = (
+        UNSET
+    )
     outputs: Annotated[
-        list[Any] | dict[str, list[Any]] | UnsetType, Meta(description="For inputs.")
+        list[Any] | dict[str, list[Any]] | UnsetType, Meta(description="The reply to inputs.")
     ] = UNSET
 
 
 class Item(_Strict, kw_only=True):
-    item: Annotated[Any, Meta(description="Text, if any id of the model is beyond 2^53.")]
+    """One item of a list."""
+
+    item: Annotated[
+        Any, Meta(description="The item's id. It is text if any id of the model is beyond 2^53.")
+    ]
     score: float | UnsetType | None = UNSET
     propensity: Annotated[
-        float | UnsetType | None, Meta(description="With the option explore.")
+        float | UnsetType | None,
+        Meta(description="With the option explore, the chance that it got this position."),
     ] = UNSET
     arm: Annotated[
-        str | UnsetType | None, Meta(description="In an interleaved list, its side.")
+        str | UnsetType | None, Meta(description="In an interleaved list, the arm that picked it.")
     ] = UNSET
-    reason: Annotated[str | UnsetType, Meta(description="With the option reasons.")] = UNSET
+    reason: Annotated[
+        str | UnsetType, Meta(description="With the option reasons, why it is listed.")
+    ] = UNSET
     because: Annotated[Any, Meta(description="The history's item that led to it, or null.")] = UNSET
     columns: dict[str, Any] | UnsetType = UNSET
 
@@ -160,10 +199,16 @@ class Items(Source, kw_only=True):
 
 
 class List(Items, kw_only=True):
+    """A list of items, best first."""
+
     request_id: str
     known_user: Annotated[bool, Meta(description="Whether the user has stored or live events.")]
-    unknown_items: Annotated[list[Any], Meta(description="The request's ids that it cannot place.")]
-    experiment: Annotated[str | None, Meta(description="The one that the user takes part in.")]
+    unknown_items: Annotated[
+        list[Any], Meta(description="The request's items that the model knows nothing of.")
+    ]
+    experiment: Annotated[
+        str | None, Meta(description="The experiment that the user takes part in.")
+    ]
     arm: Annotated[str | None, Meta(description="control, treatment or interleaved.")]
     then: Source | UnsetType = UNSET
 
@@ -179,20 +224,20 @@ class Version(_Strict, kw_only=True):
 class ModelSummary(_Strict, kw_only=True):
     name: str
     type: str
-    version: Annotated[int, Meta(description="The one that this name leads to.")]
+    version: Annotated[int, Meta(description="The version that this name leads to.")]
     aliases: dict[str, int]
     methods: list[str]
 
 
 class Model(ModelSummary, kw_only=True):
     versions: Annotated[
-        list[Version], Meta(description="The newest hundred, and any with an alias.")
+        list[Version], Meta(description="The newest hundred versions, and any with an alias.")
     ]
     columns: Annotated[
-        dict[str, str], Meta(description="Those of a row to predict, with their kinds.")
+        dict[str, str], Meta(description="The columns that :predict reads, with their kinds.")
     ]
-    user: list[str]
-    item: list[str]
+    user: Annotated[list[str], Meta(description="The columns of a user's id.")]
+    item: Annotated[list[str], Meta(description="The columns of an item's id.")]
 
 
 class Models(_Strict, kw_only=True):
@@ -204,4 +249,6 @@ class Health(_Strict, kw_only=True):
 
 
 class Fault(_Strict, kw_only=True):
+    """The body of every reply with a status from 400."""
+
     error: str

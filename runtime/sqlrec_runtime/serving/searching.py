@@ -1,4 +1,8 @@
-"""Finds items or users by what a person types, best matches first."""
+"""Finds items or users by the text that a person types, for `LoadedModel.search` and the console.
+
+There is no index: each search scans the id and the text columns of a table. A row matches if it has
+all the words. Matches are ranked by where the words are, with a whole id or title first.
+"""
 
 import re
 from collections.abc import Sequence
@@ -18,21 +22,31 @@ _ROWS_AT_A_TIME = 8192
 _MAX_WORDS = 12
 _MAX_CHARACTERS = 200
 _SAMPLED_ITEMS = 1000
+_SAMPLED_FOR_IMAGES = 20
 _NOT_A_LETTER = r"[^\pL\pN]"
 _ADDRESS = r"^\s*(https?:|data:|//)"
 _NAMES_A_TITLE = re.compile(r"((item|product|article|movie|display)[ _]?)?(title|name)", re.I)
 _MAY_NAME_A_TITLE = re.compile("title|name|headline", re.I)
 
-# How well a row matches, from the best. A whole title may also have something in brackets.
-_WHOLE_ID, _WHOLE_TITLE, _WORDS_OF_TITLE, _STARTS_IN_TITLE, _START_OF_ID, _WORDS, _ANYWHERE = range(
-    7
-)
+# The classes of matches, from the best
+_WHOLE_ID = 0
+_WHOLE_TITLE = 1  # The title has these words and no others, but for any in brackets.
+_WORDS_OF_TITLE = 2
+_STARTS_IN_TITLE = 3  # Each word is the start of one in the title.
+_START_OF_ID = 4
+_WORDS = 5  # The words are whole ones, in any columns.
+_ANYWHERE = 6
 
 
 def title_column(items: pa.Table, ids: Sequence[str]) -> str | None:
-    """The column that a person would call an item by. Unlike a brand's name, it tells items apart."""
+    """Guesses the column that a person would call an item by, or returns None.
+
+    The best is named like "title" or "product_name". Failing that, its values must mostly differ,
+    unlike a brand's, and it has such a word in its name or several words in most values. A column
+    of web addresses is never a title.
+    """
     sample = items.take(np.arange(0, len(items), max(1, len(items) // _SAMPLED_ITEMS)))
-    merits = {}
+    merits = {}  # By column: the strength of the evidence, and the share of distinct values
     for name in sample.column_names:
         if name in ids or not holds_text(sample[name]):
             continue
@@ -57,48 +71,64 @@ def best_matches(
     count: int,
     popularity: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The numbers of rows that have all words of the text, in any order, case and column."""
-    wanted = _folded(pa.array([text.strip()[:_MAX_CHARACTERS]]))[0].as_py()
-    words = (re.findall(r"[^\W_]+", wanted) or wanted.split())[:_MAX_WORDS]
+    """Returns the numbers of up to `count` rows that have all words of the text, best first.
+
+    The words may be in any order, case and column. `ids` are the id's columns, `title` is the
+    title's, and `popularity` has a value for each row. An empty text gives the first rows.
+    """
+    folded_text = _folded(pa.array([text.strip()[:_MAX_CHARACTERS]]))[0].as_py()
+    words = (re.findall(r"[^\W_]+", folded_text) or folded_text.split())[:_MAX_WORDS]
     if not words:
         return np.arange(min(count, len(rows)))
-    search = _Search(wanted, words, ids, title, popularity)
-    if len(matches := search.best_in(rows, count, joins_words=False)):
+    search = _Search(folded_text, words, ids, title, popularity)
+    matches = search.best_in(rows, count, joins_words=False)
+    if len(matches):
         return matches
     return search.best_in(rows, count, joins_words=True)
 
 
 @dataclass(frozen=True)
 class _Search:
-    wanted: str
+    text: str  # In lower case and without accents, as the words are
     words: list[str]
     ids: Sequence[str]
     title: str | None
     popularity: np.ndarray | None
 
     def best_in(self, rows: pa.Table, count: int, joins_words: bool) -> np.ndarray:
-        """With `joins_words`, which takes longer, spiderman finds Spider-Man."""
+        """Returns the numbers of the best `count` matching rows.
+
+        With `joins_words`, which takes longer, punctuation is ignored: spiderman finds Spider-Man.
+        """
         names = [name for name in rows.column_names if name in self.ids or _holds_words(rows[name])]
-        best = np.zeros((4, 0))  # For each match: three keys to order by, and its row
+        # A column for each of the best matches so far: three sort keys, and its row
+        best = np.zeros((4, 0))
         for start in range(0, len(rows), _ROWS_AT_A_TIME):
             give_way()
             part = rows.slice(start, _ROWS_AT_A_TIME)
             columns = {name: _folded(spelled_ids(plain(part[name]))) for name in names}
-            whole = pc.binary_join_element_wise(*columns.values(), " ")
+            row_texts = pc.binary_join_element_wise(*columns.values(), " ")
             if joins_words:
-                whole = pc.replace_substring_regex(whole, r"\pP", "")
-            has_words = reduce(pc.and_, (pc.match_substring(whole, word) for word in self.words))
-            if len(matches := pc.indices_nonzero(has_words).to_numpy().astype(np.int64)):
+                row_texts = pc.replace_substring_regex(row_texts, r"\pP", "")
+            has_words = reduce(
+                pc.and_, (pc.match_substring(row_texts, word) for word in self.words)
+            )
+            matches = pc.indices_nonzero(has_words).to_numpy().astype(np.int64)
+            if len(matches):
                 matching = {name: column.take(matches) for name, column in columns.items()}
-                keys = self._order(matching, whole.take(matches), start + matches)
+                keys = self._sort_keys(matching, row_texts.take(matches), start + matches)
                 best = np.hstack([best, keys])
                 best = best[:, np.lexsort(best[::-1])[:count]]
         return best[-1].astype(np.int64)
 
-    def _order(
-        self, columns: dict[str, pa.Array], whole: pa.Array, rows: np.ndarray
+    def _sort_keys(
+        self, columns: dict[str, pa.Array], row_texts: pa.Array, rows: np.ndarray
     ) -> list[np.ndarray]:
-        """By their class. Then matches of titles go by popularity, and those and ids by length."""
+        """Returns the sort keys of matching rows, the most important first, and then their numbers.
+
+        Matches go by their class. Within it, matches in the title go by popularity and then by the
+        title's length, and matches at the start of the id go by the id's length.
+        """
         ids = pc.binary_join_element_wise(*(columns[name] for name in self.ids), " ")
         titles = columns.get(self.title or "", ids)
         word_end = f"($|{_NOT_A_LETTER})"
@@ -106,34 +136,34 @@ class _Search:
         letters = pc.replace_substring_regex(titles, rf"\(.*\)|{_NOT_A_LETTER}", "")
         has_no_others = pc.less_equal(pc.utf8_length(letters), sum(map(len, self.words)))
         conditions = {
-            _WHOLE_ID: pc.equal(ids, self.wanted),
+            _WHOLE_ID: pc.equal(ids, self.text),
             _WHOLE_TITLE: pc.and_(has_whole_words, has_no_others),
             _WORDS_OF_TITLE: has_whole_words,
             _STARTS_IN_TITLE: _has_all(titles, self.words, ""),
-            _START_OF_ID: pc.starts_with(ids, self.wanted),
-            _WORDS: _has_all(whole, self.words, word_end),
+            _START_OF_ID: pc.starts_with(ids, self.text),
+            _WORDS: _has_all(row_texts, self.words, word_end),
         }
-        masks = [each.to_numpy(zero_copy_only=False) for each in conditions.values()]
+        masks = [condition.to_numpy(zero_copy_only=False) for condition in conditions.values()]
         classes = np.select(masks, list(conditions), _ANYWHERE)
-        is_of_title = classes < _START_OF_ID
+        is_in_title = classes < _START_OF_ID
         popularity = np.zeros(len(rows))
         if self.popularity is not None and self.title is not None:
-            popularity = np.where(is_of_title, self.popularity[rows], 0)
+            popularity = np.where(is_in_title, self.popularity[rows], 0)
         lengths = np.select(
-            [is_of_title, classes == _START_OF_ID],
+            [is_in_title, classes == _START_OF_ID],
             [pc.utf8_length(titles).to_numpy(), pc.utf8_length(ids).to_numpy()],
         )
         return [classes, -popularity, lengths, rows]
 
 
 def _has_all(texts: pa.Array, words: list[str], ending: str) -> pa.Array:
-    """Whether each of the words stands at the start of a word of the text."""
+    """Whether each word starts a word of the text, and is followed by the pattern `ending`."""
     patterns = (f"(^|{_NOT_A_LETTER}){re.escape(word)}{ending}" for word in words)
     return reduce(pc.and_, (pc.match_substring_regex(texts, pattern) for pattern in patterns))
 
 
 def _folded(texts: pa.Array) -> pa.Array:
-    """In lower case and without accents."""
+    """Returns the texts in lower case and without accents. NULL becomes an empty text."""
     texts = texts.cast(pa.string()).fill_null("")
     if pc.all(pc.string_is_ascii(texts)).as_py():
         return pc.ascii_lower(texts)
@@ -143,8 +173,13 @@ def _folded(texts: pa.Array) -> pa.Array:
 
 
 def _holds_words(column: pa.ChunkedArray) -> bool:
-    """An image that is written into its address would match any short text by chance."""
-    return holds_text(column) and _share_matching(plain(column[:20]), "^data:") < 0.5
+    """Whether a column is worth searching: it holds text, and not images as data: addresses.
+
+    Such an image would match any short text by chance.
+    """
+    return (
+        holds_text(column) and _share_matching(plain(column[:_SAMPLED_FOR_IMAGES]), "^data:") < 0.5
+    )
 
 
 def _share_matching(texts: pa.Array, pattern: str) -> float:

@@ -1,4 +1,9 @@
-"""The processes that answer on one socket, until a signal ends them."""
+"""Runs the worker processes of `sqlrec serve`, which answer on one socket until a signal ends them.
+
+Each worker loads its own models and runs its own Uvicorn. A single worker runs in the calling
+process. With several, that process becomes their parent: it replaces any that ends, and keeps the
+hub, where they share their metrics and the console's summaries.
+"""
 
 import multiprocessing
 import signal
@@ -14,26 +19,28 @@ from multiprocessing.process import BaseProcess
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.memory import use_one_heap
 from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.serving.hub import Gatherer, Hub, OwnHub, ParentsHub
+from sqlrec_runtime.serving.hub import Hub, HubClient, HubServer, LocalHub
 from sqlrec_runtime.serving.settings import ServeSettings
 from sqlrec_runtime.spec.events import Notice
 
-_FINISH_SECONDS = 25  # Kubernetes waits for 30.
+_FINISH_SECONDS = 25  # For the open requests after SIGTERM. Kubernetes kills after 30.
 
 
 def serve(
     settings: ServeSettings, listener: socket.socket, count: int, ready: Callable[[], None]
 ) -> None:
-    with closing(OwnHub(settings)) as hub:
+    """Serves with `count` workers until SIGTERM or SIGINT. Calls `ready` once the models are loaded."""
+    with closing(LocalHub(settings)) as hub:
         if count == 1:
-            _answer(settings, listener, hub, ready)
+            _run_worker(settings, listener, hub, ready)
         else:
-            _keep_workers(_Workers(settings, listener, hub), listener, count, ready)
+            _supervise(_Workers(settings, listener, hub), listener, count, ready)
 
 
-def _keep_workers(
+def _supervise(
     workers: "_Workers", listener: socket.socket, count: int, ready: Callable[[], None]
 ) -> None:
+    """Starts the workers, and replaces each that ends, until a signal comes."""
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
@@ -50,15 +57,18 @@ def _keep_workers(
 
 
 class _Workers:
-    def __init__(self, settings: ServeSettings, listener: socket.socket, hub: OwnHub) -> None:
+    """The parent's handle on its worker processes."""
+
+    def __init__(self, settings: ServeSettings, listener: socket.socket, hub: LocalHub) -> None:
         self._settings = settings
         self._listener = listener
-        self._gatherer = Gatherer(hub)
+        self._hub_server = HubServer(hub)
         self._processes: list[BaseProcess] = []
 
     def start(self, count: int) -> None:
-        """Returns once they have loaded their models."""
-        for pipe in [self._start_one() for _ in range(count)]:
+        """Starts workers, and returns once they have loaded their models. Raises if one could not."""
+        pipes = [self._start_one() for _ in range(count)]  # All load side by side.
+        for pipe in pipes:
             try:
                 fault = pipe.recv()
             except EOFError:
@@ -67,8 +77,9 @@ class _Workers:
                 raise Error(fault)
 
     def ended(self, wait_seconds: float) -> list[BaseProcess]:
-        wait([each.sentinel for each in self._processes], wait_seconds)
-        return [each for each in self._processes if not each.is_alive()]
+        """Waits up to that long for a worker to end, and returns all that have ended."""
+        wait([process.sentinel for process in self._processes], wait_seconds)
+        return [process for process in self._processes if not process.is_alive()]
 
     def replace(self, ended: BaseProcess) -> None:
         self._processes.remove(ended)
@@ -76,7 +87,7 @@ class _Workers:
         emit(Notice(text, warning=True))
         try:
             self.start(1)
-        except Error as error:  # The others go on with what they hold, and this one is tried again.
+        except Error as error:  # The other workers go on. This one ends, and so is replaced again.
             emit(Notice(str(error), warning=True))
             time.sleep(1)
 
@@ -87,35 +98,40 @@ class _Workers:
             process.join()
 
     def _start_one(self) -> Connection:
-        """Returns the pipe on which the worker sends why it could not start, or an empty text."""
+        """Starts a worker, and returns the pipe on which it reports its start.
+
+        The worker sends an empty text once it is ready, or else why it could not start.
+        """
         context = multiprocessing.get_context("spawn")
-        our_start, their_start = context.Pipe(duplex=False)
+        our_status_end, their_status_end = context.Pipe(duplex=False)
         our_hub_end, their_hub_end = context.Pipe()
-        arguments = (self._settings, self._listener, their_start, their_hub_end)
-        process = context.Process(target=_work, args=arguments)
+        arguments = (self._settings, self._listener, their_status_end, their_hub_end)
+        process = context.Process(target=_worker_main, args=arguments)
         process.start()
         self._processes.append(process)
-        their_start.close()
+        their_status_end.close()
         their_hub_end.close()
-        self._gatherer.add(our_hub_end)
-        return our_start
+        self._hub_server.add(our_hub_end)
+        return our_status_end
 
 
-def _work(
+def _worker_main(
     settings: ServeSettings, listener: socket.socket, parent: Connection, hub: Connection
 ) -> None:
+    """The main function of a worker process. The terminal's signals are left to the parent."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
-        _answer(settings, listener, ParentsHub(hub), lambda: parent.send(""))
+        _run_worker(settings, listener, HubClient(hub), lambda: parent.send(""))
     except (Error, OSError) as error:
         parent.send(str(error))
         sys.exit(1)
 
 
-def _answer(
+def _run_worker(
     settings: ServeSettings, listener: socket.socket, hub: Hub, ready: Callable[[], None]
 ) -> None:
+    """Loads the models, calls `ready`, and answers requests until a signal comes or the parent ends."""
     import uvicorn
     from threadpoolctl import threadpool_limits
 
@@ -150,6 +166,7 @@ def _answer(
     parent = multiprocessing.parent_process()
 
     def follow() -> None:
+        """Polls for new versions, tables and experiments, as long as the parent lives."""
         while parent is None or parent.is_alive():
             if live is not None:
                 live.follow_trends_of(model.list_model for model in registry.models())
@@ -158,7 +175,8 @@ def _answer(
             experiments.refresh()
         server.should_exit = True
 
-    # Uvicorn passes a signal on once it has finished its requests.
+    # Uvicorn raises a signal again once it has finished its requests. With these handlers, that
+    # does not kill the process before the live store is closed.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: setattr(server, "should_exit", True))
     threading.Thread(target=follow, daemon=True).start()

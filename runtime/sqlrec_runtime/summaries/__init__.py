@@ -1,1 +1,1 @@
-"""What the console shows of the live store. A process of its own adds it up."""
+"""The figures that the web console shows of the live store, and the process that computes them."""

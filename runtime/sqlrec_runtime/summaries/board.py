@@ -1,4 +1,10 @@
-"""The server's end of the summarizer: the latest answer to each question, which nobody waits for."""
+"""The server's cache of the console's summaries, and its link to the process that computes them.
+
+A summary is the JSON answer to a question about the live store, such as a week's traffic or an
+experiment's result. Computing one may take long, so a separate process does it: the summarizer of
+`summarizer.py`. The board answers at once with the latest summary that it has, and asks the
+summarizer for a newer one.
+"""
 
 import multiprocessing
 import signal
@@ -12,9 +18,9 @@ from multiprocessing.process import BaseProcess
 
 import msgspec
 
-from sqlrec_runtime.summaries.questions import Places, Question, Update
+from sqlrec_runtime.summaries.questions import Locations, Question, SummaryUpdate
 
-_MAX_KEPT = 100
+_MAX_KEPT = 100  # Questions whose latest summaries are cached
 _MAX_IN_PROGRESS = 12
 # A summary is made again only on request, and after a pause this many times as long as it took.
 _REST_FACTOR = 4
@@ -25,6 +31,8 @@ _ENDED = "The process that adds up the live store has ended. Is there enough mem
 
 
 class Answer(msgspec.Struct):
+    """What the console's page gets for a question."""
+
     summary: msgspec.Raw
     progress: float | None  # None unless a newer summary is being made
     error: str | None  # Why the last try failed. The summary is then an earlier one, or null.
@@ -32,59 +40,70 @@ class Answer(msgspec.Struct):
 
 @dataclass
 class _Entry:
+    """The state of one question. Its times are those of `time.monotonic()`."""
+
     summary: bytes = b"null"
     error: str | None = None
-    progress: float | None = None
-    ended: float = 0.0
-    due: float = 0.0
+    progress: float | None = None  # From 0 to 1 while the summarizer works on the question
+    ended: float = 0.0  # When the summarizer last finished it
+    due: float = 0.0  # When it may be computed again
 
 
 class Board:
-    """Threads may share it. The summarizer starts with the first question."""
+    """The latest summary for each question. Threads may share it.
 
-    def __init__(self, places: Places) -> None:
-        self._places = places
-        self._entries: dict[Question, _Entry] = {}
+    The summarizer is started by the first question.
+    """
+
+    def __init__(self, locations: Locations) -> None:
+        self._locations = locations
+        self._entries: dict[Question, _Entry] = {}  # The least recently asked comes first.
         self._summarizer: tuple[BaseProcess, Connection] | None = None
         self._lock = threading.Lock()
         self._replying_seconds = 0.0
 
     def note_reply(self, seconds: float) -> None:
+        """Adds a reply's duration to the total by which the summarizer sees how busy the server is."""
         self._replying_seconds += seconds
 
     def answer(self, question: Question) -> Answer:
+        """Returns the latest summary without waiting, and orders a newer one if that is due."""
         with self._lock:
             now = time.monotonic()
             entry = self._entries.pop(question, None) or _Entry()
             if entry.progress is None and now > entry.ended + _OUTDATED_SECONDS:
                 entry = _Entry()
             self._entries[question] = entry
-            resting = [key for key, each in self._entries.items() if each.progress is None]
-            has_room = len(self._entries) - len(resting) < _MAX_IN_PROGRESS
+            idle = [key for key, other in self._entries.items() if other.progress is None]
+            has_room = len(self._entries) - len(idle) < _MAX_IN_PROGRESS
             if len(self._entries) > _MAX_KEPT:
-                del self._entries[resting[0]]
+                del self._entries[idle[0]]
             if entry.progress is None and now >= entry.due and has_room:
                 entry.progress = 0.0
                 self._send(question)
             return Answer(msgspec.Raw(entry.summary), entry.progress, entry.error)
 
     def close(self) -> None:
-        if (summarizer := self._summarizer) is not None:
-            summarizer[0].terminate()
-            summarizer[0].join()
+        summarizer = self._summarizer
+        if summarizer is not None:
+            process, _ = summarizer
+            process.terminate()
+            process.join()
 
     def _send(self, question: Question) -> None:
         try:
             self._summarizer = self._summarizer or self._start()
-            self._summarizer[1].send(question)
+            _, pipe = self._summarizer
+            pipe.send(question)
         except OSError:
-            self._note(Update(question, error=_ENDED, is_last=True))
+            self._apply_update(SummaryUpdate(question, error=_ENDED, is_last=True))
 
     def _start(self) -> tuple[BaseProcess, Connection]:
+        """Starts the summarizer. Returns its process, and the pipe for questions and updates."""
         context = multiprocessing.get_context("spawn")
-        ours, theirs = context.Pipe()
-        our_load, their_load = context.Pipe()
-        arguments = (self._places, theirs, their_load)
+        our_pipe, their_pipe = context.Pipe()
+        our_load_pipe, their_load_pipe = context.Pipe()
+        arguments = (self._locations, their_pipe, their_load_pipe)
         process = context.Process(target=_summarize, args=arguments, daemon=True)
         # The terminal's signals are for the server. A new process inherits which ones are blocked.
         resource_tracker.ensure_running()  # Its start would unblock them.
@@ -93,30 +112,32 @@ class Board:
             process.start()
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked_before)
-        theirs.close()
-        their_load.close()
-        threading.Thread(target=self._tell_load, args=(our_load,), daemon=True).start()
-        threading.Thread(target=self._listen, args=(ours,), daemon=True).start()
-        return process, ours
+        their_pipe.close()
+        their_load_pipe.close()
+        threading.Thread(target=self._report_load, args=(our_load_pipe,), daemon=True).start()
+        threading.Thread(target=self._listen, args=(our_pipe,), daemon=True).start()
+        return process, our_pipe
 
-    def _tell_load(self, summarizer: Connection) -> None:
+    def _report_load(self, summarizer: Connection) -> None:
+        """Answers each of the summarizer's polls with the total duration of the server's replies."""
         with summarizer, suppress(EOFError, OSError):
             while summarizer.recv() is None:
                 summarizer.send(self._replying_seconds)
 
     def _listen(self, summarizer: Connection) -> None:
+        """Applies the summarizer's updates. When it ends, the unfinished questions get an error."""
         with summarizer:
             with suppress(EOFError, OSError):
                 while update := summarizer.recv():
                     with self._lock:
-                        self._note(update)
+                        self._apply_update(update)
             with self._lock:
                 self._summarizer = None
                 for question, entry in self._entries.items():
                     if entry.progress is not None:
-                        self._note(Update(question, error=_ENDED, is_last=True))
+                        self._apply_update(SummaryUpdate(question, error=_ENDED, is_last=True))
 
-    def _note(self, update: Update) -> None:
+    def _apply_update(self, update: SummaryUpdate) -> None:
         entry = self._entries[update.question]
         entry.progress = update.progress
         if update.summary is not None:
@@ -130,8 +151,8 @@ class Board:
             entry.due = entry.ended + min(max(rest, _LEAST_REST_SECONDS), _MOST_REST_SECONDS)
 
 
-def _summarize(places: Places, server: Connection, load: Connection) -> None:
+def _summarize(locations: Locations, server: Connection, load: Connection) -> None:
     # Only that process needs DuckDB and SciPy.
     from sqlrec_runtime.summaries.summarizer import summarize
 
-    summarize(places, server, load)
+    summarize(locations, server, load)

@@ -1,4 +1,8 @@
-"""An experiment's result, and what it would have been had the experiment stopped earlier."""
+"""Computes an experiment's result for the console, and the earlier results that its chart shows.
+
+A look is the result that SHOW EXPERIMENT would give, had the experiment stopped at some time. The
+rows come from the Parquet copy of the live store. Times are microseconds since 1970.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,8 +26,9 @@ from sqlrec_runtime.summaries.periods import HOUR, MINUTE
 from sqlrec_runtime.summaries.questions import ExperimentQuestion
 
 _MAX_LOOKS = 14
-_MAX_KEPT_LOOKS = 1000
-# Each is a multiple of the one before, so a longer experiment keeps some of its earlier looks.
+_MAX_CACHED_LOOKS = 1000
+# The possible intervals between looks. Each is a multiple of the one before, so a longer experiment
+# keeps some of its earlier looks.
 _STEPS = (
     *(seconds * SECOND for seconds in (5, 15, 30)),
     *(minutes * MINUTE for minutes in (1, 2, 4, 12, 36)),
@@ -35,7 +40,7 @@ Rows = list[dict[str, Any]]  # As SHOW EXPERIMENT gives them
 
 class Look(Struct):
     time: int
-    rows: Rows  # The treatment's
+    rows: Rows  # Only the treatment's rows
 
 
 class Note(Struct):
@@ -44,33 +49,35 @@ class Note(Struct):
 
 
 class Results(Struct):
+    """What the console's page gets for an experiment."""
+
     rows: Rows
     notes: list[Note]
     looks: list[Look]  # The last one is the result itself.
-    has_all_looks: bool
+    has_all_looks: bool  # False while earlier looks are still being computed
 
 
 class Looks:
-    """Keeps each earlier look until a late event or an erasure changes its rows."""
+    """Summarizes experiments. It caches each earlier look until a late event or an erasure changes it."""
 
     def __init__(self, copy: LiveCopy) -> None:
         self._copy = copy
-        self._kept: dict[tuple[object, ...], Look] = {}
+        self._cache: dict[tuple[object, ...], Look] = {}
 
     def summarize(self, question: ExperimentQuestion) -> Iterator[float | Results]:
-        """Yields its progress, then the result, and that again with each further look."""
+        """Yields the progress of copying, then the result, and that again with each further look."""
         experiment = Experiment.model_validate_json(question.experiment_json)
         if not is_whole(self._copy.store, experiment):
             raise RequestError(f"The live store {lacking_lists(experiment)}")
         end = experiment.stopped or wall_clock()
         yield from self._copy.update(since=0)
         comparison = self._compare(experiment, question.version_now)
-        if len(self._kept) > _MAX_KEPT_LOOKS:
-            self._kept.clear()
+        if len(self._cache) > _MAX_CACHED_LOOKS:
+            self._cache.clear()
         keys = self._keys_of_looks(experiment, _look_times(experiment.started, end))
 
         def results() -> Results:
-            earlier = [self._kept[key] for key in keys.values() if key in self._kept]
+            earlier = [self._cache[key] for key in keys.values() if key in self._cache]
             return Results(
                 rows=[row._asdict() for row in comparison.rows],
                 notes=[Note(note.text, note.warning) for note in comparison.notes],
@@ -80,9 +87,9 @@ class Looks:
 
         yield results()
         for time, key in keys.items():
-            if key not in self._kept:
+            if key not in self._cache:
                 stopped_then = experiment.model_copy(update={"stopped": time})
-                self._kept[key] = _look_of(time, self._compare(stopped_then, None))
+                self._cache[key] = _look_of(time, self._compare(stopped_then, None))
                 yield results()
 
     def _compare(self, experiment: Experiment, version_now: int | None) -> Comparison:
@@ -90,7 +97,7 @@ class Looks:
             return Outcome(experiment, ResultOptions(), database).compare(version_now)
 
     def _keys_of_looks(self, experiment: Experiment, times: range) -> dict[int, tuple[object, ...]]:
-        """For each time, a key that changes when the rows before it do."""
+        """Returns a cache key for each time. It changes with the count of the rows before that time."""
         if not times:
             return {}
         counts = []
@@ -105,6 +112,7 @@ class Looks:
 
     @contextmanager
     def _log_of(self, experiment: Experiment) -> Iterator[duckdb.DuckDBPyConnection]:
+        """Opens a database whose views `lists` and `events` have the experiment's rows."""
         with scratch_database(self._copy.folder, threads=1) as database:
             for table, view, since in ((LISTS, "lists", experiment.started), (EVENTS, "events", 0)):
                 rows = self._copy.rows(database, table, since)
@@ -113,8 +121,10 @@ class Looks:
 
 
 def _look_times(started: int, end: int) -> range:
-    step = next((each for each in _STEPS if end - started <= each * _MAX_LOOKS), _STEPS[-1])
-    return range(started + step, end, step)
+    """Returns the times of the earlier looks, at the shortest interval that gives few enough."""
+    fitting_steps = (step for step in _STEPS if end - started <= step * _MAX_LOOKS)
+    interval = next(fitting_steps, _STEPS[-1])
+    return range(started + interval, end, interval)
 
 
 def _look_of(time: int, comparison: Comparison) -> Look:

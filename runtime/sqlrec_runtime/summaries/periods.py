@@ -1,4 +1,8 @@
-"""The periods that the console's charts cover. Times are microseconds since 1970."""
+"""The periods that the console's charts cover, such as the last hour or week.
+
+A `Period` is the viewer's choice, and a `Window` is the span of time that it stands for now, cut
+into the chart's steps. Times are microseconds since 1970.
+"""
 
 from typing import Literal, NamedTuple
 
@@ -19,7 +23,7 @@ _STEPS: dict[PeriodName, tuple[int, int]] = {
 
 
 class Window(NamedTuple):
-    """Its last step is still going on."""
+    """A span of `steps` steps, each `step` long. The last step is unfinished, and ends at `until`."""
 
     since: int
     until: int
@@ -28,7 +32,7 @@ class Window(NamedTuple):
 
     @property
     def earlier(self) -> "Window":
-        """The one before it, cut short at the same point so that the two compare."""
+        """The window before this one, cut short at the same point so that the two compare."""
         length = self.step * self.steps
         return self._replace(since=self.since - length, until=self.until - length)
 
@@ -38,13 +42,20 @@ class Period(NamedTuple):
     utc_offset_minutes: int  # The viewer's, whose days begin at their own midnight
 
     def window_until(self, now: int) -> Window:
+        """Returns the window that ends now. Its steps begin at round times in the viewer's zone."""
         step, steps = _STEPS[self.name]
         offset = round(self.utc_offset_minutes * MINUTE / QUARTER_HOUR) * QUARTER_HOUR
         last_step = now - (now + offset) % step
         return Window(last_step - (steps - 1) * step, now, step, steps)
 
     def window_between(self, start: int, now: int) -> Window:
-        """For what is known only from `start` on. A shorter period that covers that has finer steps."""
-        own = self.window_until(now)
-        windows = (self._replace(name=name).window_until(now) for name in _STEPS)
-        return next((each for each in windows if own.since < each.since <= start), own)
+        """Returns the window for data that is known only from `start` on.
+
+        If a shorter period covers all of that data, its window is taken, for its finer steps.
+        """
+        full_window = self.window_until(now)
+        for name in _STEPS:
+            window = self._replace(name=name).window_until(now)
+            if full_window.since < window.since <= start:
+                return window
+        return full_window

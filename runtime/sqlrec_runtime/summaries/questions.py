@@ -1,4 +1,7 @@
-"""What a server asks of its summarizer, and what comes back."""
+"""The messages between a server and its summarizer, the process that computes the console's figures.
+
+The server sends a question about the live store, and gets updates back until one is the last.
+"""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -6,33 +9,40 @@ from typing import NamedTuple
 from sqlrec_runtime.summaries.periods import Period
 
 
-class Places(NamedTuple):
+class Locations(NamedTuple):
+    """Where the summarizer finds the server's stores and files."""
+
     live_store: str
     model_store: str
-    other_stores: dict[str, str]  # By a model's name, for those that were named with an address
+    # By a model's name, the address of its store if that is not `model_store`
+    other_stores: dict[str, str]
     items_file: Path | None  # The rows of --items
     folder: Path  # For the summarizer's own files
 
 
 class TrafficQuestion(NamedTuple):
+    """Asks for the counts of lists and events in a period."""
+
     period: Period
-    model: str | None  # Only its lists count. Events belong to no model.
+    model: str | None  # If given, only this model's lists count. Events belong to no model.
 
 
 class ExperimentQuestion(NamedTuple):
+    """Asks for an experiment's result."""
+
     experiment_json: str
-    version_now: int | None  # The one that the control's alias names, while the experiment runs
+    version_now: int | None  # The version that the control's alias names, while the experiment runs
 
 
 Question = TrafficQuestion | ExperimentQuestion
 
 
-class Update(NamedTuple):
-    """News about one question."""
+class SummaryUpdate(NamedTuple):
+    """The summarizer's progress, summary or error for one question."""
 
     question: Question
     progress: float = 0.0  # The share of the live store's rows that has been read for it
     summary: bytes | None = None  # As JSON
     error: str | None = None
     is_last: bool = False
-    seconds: float = 0.0  # That the work has taken, without its rests
+    seconds: float = 0.0  # How long the work has taken so far, without its rests

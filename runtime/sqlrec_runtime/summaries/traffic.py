@@ -1,4 +1,9 @@
-"""The overview's figures: the lists and the events of a period."""
+"""Computes the figures of the console's overview: the lists and the events of a period.
+
+DuckDB adds them up from the Parquet copy of the live store. The period's window is cut into steps,
+which are the bars of the charts. The earlier window is the equally long one before it, against
+which changes are shown. The structs are sent to the page as JSON.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -24,10 +29,12 @@ _OTHER_KINDS = "other kinds"
 
 
 class Counts(Struct):
+    """The counts of one step, or of a whole window."""
+
     lists: int = 0
     led_to_event: int = 0  # Lists that an event names in its request_id
     for_people: int = 0  # Lists other than those of similar items
-    for_guests: int = 0
+    for_guests: int = 0  # Those of them with no user or an unknown one
     events: int = 0
 
 
@@ -46,6 +53,8 @@ class ShownItem(Struct):
 
 
 class Coverage(Struct):
+    """How many of the catalogue's `items` were `shown` in any list."""
+
     shown: int
     items: int
 
@@ -55,7 +64,7 @@ class Traffic(Struct):
     total: Counts
     earlier: Counts | None  # None unless the log of lists covers all of that window
     steps: list[Counts]
-    kinds: list[tuple[str, list[int]]]  # Each one's events in each step, the commonest first
+    kinds: list[tuple[str, list[int]]]  # Each kind's events in each step, the commonest kind first
     events_name_lists: bool  # Whether any event has a request_id
     versions: list[VersionCounts]
     coverage: Coverage | None
@@ -65,7 +74,7 @@ class Traffic(Struct):
 def summarize_traffic(
     question: TrafficQuestion, copy: LiveCopy, catalogues: Catalogues
 ) -> Iterator[float | Traffic]:
-    """Yields its progress, and at last the summary."""
+    """Yields the progress of copying the live store, from 0 to 1, and at last the summary."""
     window = question.period.window_until(wall_clock())
     has_earlier = _log_reaches_back_to(copy.store, window.earlier.since)
     since = window.earlier.since if has_earlier else window.since
@@ -90,7 +99,7 @@ def _log_reaches_back_to(store: LiveStore, time: int) -> bool:
 
 
 def _step_of_a_row(window: Window) -> str:
-    """NULL for a row outside the window and the earlier one."""
+    """Returns the SQL for the number of a row's step: _EARLIER in the earlier window, or else NULL."""
     earlier = window.earlier
     return f"""CASE
         WHEN time BETWEEN {window.since} AND {window.until} THEN (time - {window.since}) // {window.step}
@@ -98,7 +107,7 @@ def _step_of_a_row(window: Window) -> str:
 
 
 class _Sums:
-    """Over the views `lists`, `events` and `shown_items`."""
+    """Adds up the views `lists`, `events` and `shown_items`. `step >= 0` selects the present window."""
 
     def __init__(self, database: duckdb.DuckDBPyConnection, window: Window) -> None:
         self._database = database
@@ -137,12 +146,14 @@ class _Sums:
         )
 
     def _counts_by(self, key: str) -> dict[int, Counts]:
+        """Returns the counts for each value of the SQL expression `key`."""
         rows = self._rows(f"""
             SELECT {key}, sum(lists), sum(led_to_event), sum(for_people), sum(for_guests), sum(events)
             FROM (FROM counts UNION ALL BY NAME FROM event_counts) GROUP BY 1""")
-        return {group: Counts(*(each or 0 for each in sums)) for group, *sums in rows}
+        return {group: Counts(*(total or 0 for total in sums)) for group, *sums in rows}
 
     def _kinds(self) -> dict[str, list[int]]:
+        """Returns each kind's events in each step. The rarer kinds are added up under one name."""
         rows = self._rows(f"""
             WITH named AS (
                 SELECT step, coalesce(kind, '{_NO_KIND}') AS kind, events FROM event_counts WHERE step >= 0
@@ -158,7 +169,10 @@ class _Sums:
         return kinds
 
     def _coverage(self, catalogues: Catalogues) -> Coverage | None:
-        """The catalogue is that of each model's newest version that has made a list in the window."""
+        """Counts the catalogue's items and those that were shown. Returns None if it has no items.
+
+        The catalogue is that of each model's newest version that has made a list in the window.
+        """
         newest = self._rows("SELECT model, max(version) FROM counts WHERE step >= 0 GROUP BY model")
         ids = catalogues.ids_of((model, version) for model, version in newest)
         self._database.from_arrow(ids).create_view("catalogue")

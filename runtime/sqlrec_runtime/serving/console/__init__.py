@@ -1,1 +1,1 @@
-"""The console at /: its files, and the routes that only its page calls. All of them only read."""
+"""The console, the server's web page at /: its files, and the read-only routes that it calls."""

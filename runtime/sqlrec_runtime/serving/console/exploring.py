@@ -1,4 +1,9 @@
-"""The explorer's lists. They are made as served ones are, but join no experiment and are never logged."""
+"""The handlers behind the console's Explorer, the screen on which a person tries a model's lists.
+
+Its lists are made as served ones are, but they join no experiment and are never logged. The structs
+are sent to the page as JSON. There, an item is named by its key, which is its id as text, and is
+shown as a card with its title and columns.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,10 +17,10 @@ from sqlrec_runtime.live.ids import id_text
 from sqlrec_runtime.live.schema import INTERLEAVED
 from sqlrec_runtime.recommending.models import RowModel
 from sqlrec_runtime.serving import lists
-from sqlrec_runtime.serving.arms import Side
-from sqlrec_runtime.serving.asking import Answer
+from sqlrec_runtime.serving.arms import ListSetup
 from sqlrec_runtime.serving.console.cards import Card, cards_of, cards_of_a_list
 from sqlrec_runtime.serving.handlers import Call
+from sqlrec_runtime.serving.list_args import ListResult
 from sqlrec_runtime.serving.loaded import LoadedModel
 from sqlrec_runtime.spec.models.list_checks import check_reasons
 
@@ -23,11 +28,11 @@ from sqlrec_runtime.spec.models.list_checks import check_reasons
 class Abilities(Struct):
     """What the explorer may ask of a version."""
 
-    user_columns: list[str]
+    user_columns: list[str]  # The columns of a user's id
     item_id_columns: list[str]
     item_columns: list[str]
-    kinds: list[tuple[str, str]]  # Each with its role
-    has_reasons: bool
+    kinds: list[tuple[str, str]]  # Each kind of event, with its role, such as ("view", "evidence")
+    has_reasons: bool  # Whether it can say why an item is listed
 
 
 class Entry(Struct):
@@ -35,7 +40,7 @@ class Entry(Struct):
     score: float | None
     propensity: float | None
     reason: str | None
-    because: str | None  # A key
+    because: str | None  # The key of the history's item that led to this one
 
 
 class Arm(Struct):
@@ -49,14 +54,14 @@ class ExploredList(Struct):
     type: str
     ranker: str | None
     is_personal: bool  # False if a user's events never change the order
-    goes_by_the_id: bool
+    goes_by_the_id: bool  # Whether the model knows a user by their id, and not by their events
     kinds: list[str]
     known_user: bool
-    similar_to: str | None  # A key
+    similar_to: str | None  # For a list of similar items, the key of the item that they are like
     unknown_items: list[str]
     entries: list[Entry]
     cards: dict[str, Card]
-    arm: Arm | None  # What the user would be in, if the site asked
+    arm: Arm | None  # The experiment's arm that this user would be in, on the real site
 
 
 class Cards(Struct):
@@ -65,8 +70,11 @@ class Cards(Struct):
 
 def abilities(call: Call) -> Struct:
     model = call.model()
-    if (columns := model.list_model.columns) is None:
-        raise RequestError(f"{model.stored} scores rows, and makes no lists. Models has its form.")
+    columns = model.list_model.columns
+    if columns is None:
+        raise RequestError(
+            f"{model.stored} scores rows, and makes no lists. Try it on the screen Models."
+        )
     has_reasons = False
     with suppress(Error):
         check_reasons(model.metadata, similar=False)
@@ -81,13 +89,13 @@ def abilities(call: Call) -> Struct:
 
 
 def recommend(call: Call) -> Struct:
-    side = lists.side_asked_for(call, call.body)
-    return _explored(call, side, lambda: lists.make_list(call, side))
+    setup = lists.recommend_setup(call, call.body)
+    return _explored(call, setup, lambda: lists.make_list(call, setup))
 
 
 def similar(call: Call) -> Struct:
-    side = lists.side_of_similar(call, call.body)
-    return _explored(call, side, lambda: side.model.answer_similar(side.ask))
+    setup = lists.similar_setup(call, call.body)
+    return _explored(call, setup, lambda: setup.model.make_similar_list(setup.args))
 
 
 def find_items(call: Call) -> Struct:
@@ -101,21 +109,23 @@ def find_items(call: Call) -> Struct:
 def cards(call: Call) -> Struct:
     model = call.model()
     with lists.hiding_stored_values(model, None):
-        found = cards_of(model.items, call.body.keys, call.settings.image_column)
-    return Cards(list(found.values()))
+        cards_by_key = cards_of(model.items, call.body.keys, call.settings.image_column)
+    return Cards(list(cards_by_key.values()))
 
 
-def _explored(call: Call, side: Side, make_list: Callable[[], Answer]) -> ExploredList:
-    model, ranker, ask = side
+def _explored(call: Call, setup: ListSetup, make_list: Callable[[], ListResult]) -> ExploredList:
+    """Makes the list, and adds the cards and the facts that the page shows with it."""
+    model, ranker, args = setup
     columns = model.list_model.columns
     with lists.hiding_stored_values(model, call.body.context):
-        answer = make_list()
-        entries = list(map(_entry_of, answer.entries))
-        named = [entry.because for entry in entries if entry.because is not None]
-        named += [] if ask.item is None else [id_text(ask.item)]
+        result = make_list()
+        entries = list(map(_entry_of, result.entries))
+        mentioned_keys = [entry.because for entry in entries if entry.because is not None]
+        if args.item is not None:
+            mentioned_keys.append(id_text(args.item))
         image_column = call.settings.image_column
-        cards = cards_of(model.items, named, image_column)
-        cards |= cards_of_a_list(model.items, answer, image_column)
+        cards = cards_of(model.items, mentioned_keys, image_column)
+        cards |= cards_of_a_list(model.items, result, image_column)
         return ExploredList(
             model=model.metadata.name,
             version=model.metadata.version,
@@ -124,17 +134,20 @@ def _explored(call: Call, side: Side, make_list: Callable[[], Answer]) -> Explor
             is_personal=isinstance(model.list_model, RowModel) or model.list_model.needs_history,
             goes_by_the_id=_goes_by_the_id(model),
             kinds=[kind.name for kind in columns.kinds] if columns else [],
-            known_user=answer.known_user,
-            similar_to=None if ask.item is None else id_text(ask.item),
-            unknown_items=list(map(id_text, answer.unknown_items)),
+            known_user=result.known_user,
+            similar_to=None if args.item is None else id_text(args.item),
+            unknown_items=list(map(id_text, result.unknown_items)),
             entries=entries,
             cards=cards,
-            arm=_arm_of(call, ask.user),
+            arm=_arm_of(call, args.user),
         )
 
 
 def _goes_by_the_id(model: LoadedModel) -> bool:
-    """Two towers that keep no events have learned a vector for each user, and know no causes."""
+    """Whether the model is two towers that keep no events.
+
+    Such a model has learned a vector for each user's id, and cannot name the event behind an item.
+    """
     log = model.list_model.log
     return isinstance(model.list_model, RowModel) and (log is None or not log.keeps_events)
 
@@ -151,8 +164,9 @@ def _entry_of(listed: dict[str, Any]) -> Entry:
 
 
 def _arm_of(call: Call, user: object) -> Arm | None:
-    running = call.experiments.on(call.registry.reference(call.model_name))
-    if running is None or user is None or not (key := id_text(user)):
+    running = call.experiments.running_on(call.registry.reference(call.model_name))
+    key = "" if user is None else id_text(user)
+    if running is None or not key:
         return None
     experiment = running.experiment
     share = experiment.share

@@ -1,4 +1,4 @@
-"""The page's files, and the policy under which a browser runs them."""
+"""Serves the console's static files from the folder page/, with a strict Content-Security-Policy."""
 
 import base64
 import hashlib
@@ -19,7 +19,11 @@ _FOLDER = Path(str(files(__package__))) / "page"
 
 
 def page(shows_images: bool) -> Response:
-    """It may run only this server's scripts, and write no text as HTML."""
+    """Returns index.html, with the policy under which a browser runs it.
+
+    The page may run only this server's scripts, and write no text as HTML. With `shows_images`, it
+    may load the items' images from other sites.
+    """
     html = (_FOLDER / "index.html").read_text("utf-8")
     (inline_script,) = re.findall("<script>(.*?)</script>", html, re.DOTALL)
     digest = base64.b64encode(hashlib.sha256(inline_script.encode()).digest()).decode()
@@ -39,13 +43,19 @@ def page(shows_images: bool) -> Response:
 
 
 def page_file(name: str) -> Response | None:
-    if (file := _page_files().get(name)) is None:
+    """Returns the script, style or image at this path within page/, or None if there is none."""
+    file = _page_files().get(name)
+    if file is None:
         return None
     return Response(file.read_bytes(), headers=_HEADERS, media_type=_MEDIA_TYPES[file.suffix])
 
 
 @cache
 def _page_files() -> dict[str, Path]:
-    """A request's text is only ever a key, and never a path."""
+    """Returns all servable files by their paths.
+
+    A request's text is only looked up here and never joined to a path, so it cannot leave the
+    folder.
+    """
     served = (file for file in _FOLDER.rglob("*") if file.suffix in _MEDIA_TYPES)
     return {file.relative_to(_FOLDER).as_posix(): file for file in served}

@@ -1,4 +1,7 @@
-"""The routes that the page calls. They may change in any release, so /openapi.json leaves them out."""
+"""The table of the routes that the console's page calls, each with its handler and its body's type.
+
+They may change in any release, so /openapi.json leaves them out.
+"""
 
 from collections.abc import Callable
 
@@ -11,14 +14,15 @@ from sqlrec_runtime.serving.openapi import Endpoint
 CONSOLE = "console"  # The name of all these endpoints
 FILES_PATH = "/console/page/{name:path}"
 
-_Route = tuple[Callable[[handlers.Call], Struct], type[Struct]]  # A handler, and its body
-_OF_THE_SERVER: dict[str, _Route] = {
+# A handler, and the type of its body
+_Route = tuple[Callable[[handlers.Call], Struct], type[Struct]]
+_SERVER_ROUTES: dict[str, _Route] = {
     "server": (server.server, questions.Nothing),
     "health": (server.health, questions.OfPeriod),
     "traffic": (server.traffic, questions.OfPeriod),
     "experiment": (server.experiment_results, questions.OfExperiment),
 }
-_OF_A_MODEL: dict[str, _Route] = {
+_MODEL_ROUTES: dict[str, _Route] = {
     "versions": (versions.versions, questions.Nothing),
     "details": (versions.details, questions.Nothing),
     "predict": (handlers.predict, schemas.PredictRequest),
@@ -31,8 +35,9 @@ _OF_A_MODEL: dict[str, _Route] = {
     "random-user": (users.random_user, questions.Nothing),
     "history": (users.history, questions.OfUser),
 }
-_ROUTES = {f"/console/{name}": route for name, route in _OF_THE_SERVER.items()} | {
-    f"/console/models/{{model}}/{name}": route for name, route in _OF_A_MODEL.items()
+_ROUTES = {
+    **{f"/console/{name}": route for name, route in _SERVER_ROUTES.items()},
+    **{f"/console/models/{{model}}/{name}": route for name, route in _MODEL_ROUTES.items()},
 }
 
 # All are POSTs, so that no user's id reaches a proxy's log and a browser always names the origin.

@@ -1,4 +1,7 @@
-"""The fields of the form that scores a row, each with its type and a typical value."""
+"""Describes the console's form "Score a row": a field for each column that a model reads.
+
+A field's type and its example value come from the sample rows that the version stores.
+"""
 
 from collections import Counter
 from typing import Any, Literal
@@ -25,34 +28,42 @@ FieldType = Literal["integer", "number", "boolean", "date", "timestamp", "json",
 class Field(Struct):
     name: str
     type: FieldType
-    example: str  # As it is typed. An empty one is NULL.
-    suggestions: list[str]
+    example: str  # A typical value, as a person would type it. An empty text is NULL.
+    suggestions: list[str]  # The commonest values, for a field of text
 
 
 def fields_of(stored: StoredModel) -> list[Field]:
-    """There are none for a model that needs its users' events to score a row, and keeps none."""
+    """Returns the form's fields.
+
+    There are none for a model that needs its users' events to score a row, and keeps no users.
+    """
     samples = _samples_of(stored)
     if not all(map(len, samples.values())):
         return []
     names = ColumnNames(list(samples))
     fields = []
     for name in needed_columns(stored.metadata):
-        found = names.find(name)
-        values = plain(samples[found]).drop_null() if found else pa.array([], pa.string())
+        spelling = names.find(name)
+        values = plain(samples[spelling]).drop_null() if spelling else pa.array([], pa.string())
         fields.append(_field_of(name, values))
     return fields
 
 
 def _samples_of(stored: StoredModel) -> dict[str, pa.ChunkedArray]:
-    """Some values of each column: the training's typical ones, or the first users' and items'."""
+    """Returns some values of each column: the training's typical rows, or the first users and items."""
     if stored.files("background.arrow"):
         tables = [load_background(stored)]
     else:
         tables = [map_table(stored, f"events/{side}.arrow") for side in ("users", "items")]
-    return {name: table[name][:_SAMPLED_ROWS] for table in tables for name in table.column_names}
+    samples = {}
+    for table in tables:
+        for name in table.column_names:
+            samples[name] = table[name][:_SAMPLED_ROWS]
+    return samples
 
 
 def _field_of(name: str, values: pa.Array) -> Field:
+    """Makes a column's field, whose example is the commonest of the values."""
     field_type = _type_of(values.type)
     if field_type == "json":
         texts = [_as_json(value, values.type) for value in python_values(values)]
@@ -60,7 +71,8 @@ def _field_of(name: str, values: pa.Array) -> Field:
         in_utc = values.cast(pa.timestamp("s"), safe=False)
         texts = pc.strftime(in_utc, "%Y-%m-%dT%H:%M:%S").to_pylist()
     elif field_type in ("integer", "number"):
-        # Where no value repeats, the median is the typical one.
+        # The first text wins a tie, so the median is moved to the front: where no value repeats, it
+        # is the typical one.
         in_order = values.filter(pc.is_finite(values.cast(pa.float64(), safe=False))).sort()
         texts = list(filter(None, printed_values([in_order])[0]))
         texts = texts[len(texts) // 2 :] + texts[: len(texts) // 2]
@@ -83,12 +95,12 @@ def _type_of(arrow_type: pa.DataType) -> FieldType:
     return next((name for name, holds in tests.items() if holds), "text")
 
 
-def _as_json(spelled: Any, arrow_type: pa.DataType) -> str:
-    """As a request spells it."""
-    if isinstance(spelled, bytes):
-        spelled = {"b64": spelled}
+def _as_json(value: Any, arrow_type: pa.DataType) -> str:
+    """Returns a list, a map or bytes as the JSON in which a request gives them."""
+    if isinstance(value, bytes):
+        value = {"b64": value}
     elif pa.types.is_map(arrow_type):
-        spelled = {str(key): weight for key, weight in spelled}
+        value = {str(key): weight for key, weight in value}
     else:
-        spelled = replies.json_value(spelled, integers_as_text=False)
-    return replies.encode(spelled).decode()
+        value = replies.json_value(value, integers_as_text=False)
+    return replies.encode(value).decode()

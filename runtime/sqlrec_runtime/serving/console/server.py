@@ -1,4 +1,9 @@
-"""What is served, and how it is doing."""
+"""The console's handlers for the whole server: its models, its health, its traffic and experiments.
+
+The page polls `server` for what is served. The other figures come from the hub, which all workers
+share. It counts the replies, and caches the summaries of the live store. The structs are sent to
+the page as JSON.
+"""
 
 from contextlib import suppress
 from typing import Any
@@ -20,12 +25,14 @@ from sqlrec_runtime.summaries.questions import ExperimentQuestion, TrafficQuesti
 
 
 class Name(Struct):
-    """A way to ask for a model."""
+    """One name under which a model can be asked for, and the version that the store has for it."""
 
     alias: str | None  # None for the bare name
     version: Version
-    held_version: int | None  # What this worker still serves under it, if that is another
-    is_in_store: bool  # If not, or if it cannot be read there, `version` is the one that is held.
+    # The version that this worker still serves under it, if that is another
+    held_version: int | None
+    # False if the store lacks the name or cannot read it. `version` is then the loaded one.
+    is_in_store: bool
 
 
 class ServedModel(Struct):
@@ -34,8 +41,9 @@ class ServedModel(Struct):
     names: list[Name] = []
     unreadable: list[str] = []  # Other names, under which nothing answers
     versions: list[int] = []
+    # These describe the version of the first of `names`.
     makes_lists: bool = False
-    can_rank: bool = False
+    can_rank: bool = False  # Whether it can order another model's candidates
     labels: list[str] = []
 
 
@@ -43,14 +51,16 @@ class Server(Struct):
     version: str
     is_live: bool
     is_demo: bool
-    rules: dict[str, str]
-    tables: str  # It changes when --items and --users are read again.
+    rules: dict[str, str]  # --where and --score
+    tables: str  # A text that changes when --items and --users are read again
     models: list[ServedModel]
     experiments: list[dict[str, Any]]
     can_read_experiments: bool
 
 
 class FromHub(Struct):
+    """Passes the hub's JSON on without decoding it."""
+
     answer: msgspec.Raw
 
 
@@ -73,15 +83,16 @@ def server(call: Call) -> Struct:
 
 
 def health(call: Call) -> Struct:
-    return _asked_of_the_hub(call, HealthQuestion(call.body.period))
+    return _ask_hub(call, HealthQuestion(call.body.period))
 
 
 def traffic(call: Call) -> Struct:
     _require_live(call)
-    return _asked_of_the_hub(call, TrafficQuestion(call.body.period, call.body.model))
+    return _ask_hub(call, TrafficQuestion(call.body.period, call.body.model))
 
 
 def experiment_results(call: Call) -> Struct:
+    """Returns the latest summary of the named experiment's result."""
     _require_live(call)
     for experiment, control in call.experiments.served():
         if experiment.name == call.body.name:
@@ -91,7 +102,7 @@ def experiment_results(call: Call) -> Struct:
                     aliases = call.registry.store(control).aliases(control.name).current()
                 version_now = aliases.get(str(control.alias))
             question = ExperimentQuestion(experiment.model_dump_json(), version_now)
-            return _asked_of_the_hub(call, question)
+            return _ask_hub(call, question)
     raise RequestError(f"There is no experiment {call.body.name} on the models of this server.")
 
 
@@ -100,13 +111,13 @@ def _require_live(call: Call) -> None:
         raise NotLiveError("This server logs no lists or events. Start it with --live.")
 
 
-def _asked_of_the_hub(call: Call, question: Question) -> FromHub:
+def _ask_hub(call: Call, question: Question) -> FromHub:
     with call.turn.aside():
         return FromHub(msgspec.Raw(call.hub.ask(question)))
 
 
 def _served_model(registry: Registry, name: str) -> ServedModel:
-    """A model or an alias that is damaged hides no other."""
+    """Describes a model and each of its names. A damaged one is noted, and hides no other."""
     default = registry.reference(name)
     model = ServedModel(name, str(default))
     store = registry.store(default)
@@ -116,23 +127,28 @@ def _served_model(registry: Registry, name: str) -> ServedModel:
         aliases.update(store.aliases(name).current())
     except Error:
         model.unreadable.append(f"The aliases of {name}")
-    others = (ModelRef(name, alias=alias, store=default.store) for alias in sorted(aliases))
-    for ref in dict.fromkeys([default, *others]):
-        held = loaded.metadata if (loaded := registry.peek(ref)) else None
-        stored = None
+    alias_refs = (ModelRef(name, alias=alias, store=default.store) for alias in sorted(aliases))
+    for ref in dict.fromkeys([default, *alias_refs]):
+        loaded = registry.peek(ref)
+        loaded_metadata = loaded.metadata if loaded else None
+        stored_metadata = None
         with suppress(Error):
-            stored = registry.metadata(ref)
-        if (metadata := stored or held) is None:
+            stored_metadata = registry.metadata(ref)
+        metadata = stored_metadata or loaded_metadata
+        if metadata is None:
             model.unreadable.append(str(ref))
             continue
-        held_version = held.version if held and held.version != metadata.version else None
+        held_version = None
+        if loaded_metadata and loaded_metadata.version != metadata.version:
+            held_version = loaded_metadata.version
         if not model.names:
-            _note_uses(model, metadata)
-        model.names.append(Name(ref.alias, version_of(metadata), held_version, stored is not None))
+            _fill_in_capabilities(model, metadata)
+        is_in_store = stored_metadata is not None
+        model.names.append(Name(ref.alias, version_of(metadata), held_version, is_in_store))
     return model
 
 
-def _note_uses(model: ServedModel, metadata: ModelMetadata) -> None:
+def _fill_in_capabilities(model: ServedModel, metadata: ModelMetadata) -> None:
     model.makes_lists = event_columns(metadata) is not None
     model.labels = metadata.label.columns
     with suppress(Error):

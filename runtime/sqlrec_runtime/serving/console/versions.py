@@ -1,4 +1,7 @@
-"""A model's versions, and all that one of them says about itself. No version stays loaded for this."""
+"""The handlers behind the console's screen Models: a model's versions, and one version's details.
+
+They read the store, and keep no version loaded. The structs are sent to the page as JSON.
+"""
 
 from datetime import datetime
 from typing import Any
@@ -21,23 +24,25 @@ class Version(Struct):
     number: int
     type: str
     created: datetime
-    rows: int
-    seconds: float
-    metrics: dict[str, float | None]
-    baselines: Baselines
+    rows: int  # That it was trained on
+    seconds: float  # That its training took
+    metrics: dict[str, float | None]  # From its validation
+    baselines: Baselines  # The metrics of simple models on the same rows
 
 
 class Versions(Struct):
     versions: list[Version]  # The newest first
     aliases: dict[str, int]
-    unreadable: list[int]
-    count: int  # With those that are left out
+    unreadable: list[int]  # The numbers of damaged versions
+    count: int  # Of all versions, also the older ones that are left out
 
 
 class Signal(Struct):
+    """One input by which a Recommender orders its candidates, and how much it counts."""
+
     name: str
     importance: float
-    about: str
+    about: str  # The group that it belongs to
     meaning: str
 
 
@@ -48,8 +53,8 @@ class Details(Struct):
     warm_start: str | None
     features: list[dict[str, Any]]  # As SHOW FEATURES gives them
     signals: list[Signal]
-    trials: dict[str, Any] | None  # Their metric, and each one's settings and outcome
-    fields: list[Field]
+    trials: dict[str, Any] | None  # The search's metric, and each trial's settings and outcome
+    fields: list[Field]  # Of the form that scores a row
 
 
 def version_of(metadata: ModelMetadata) -> Version:
@@ -95,6 +100,7 @@ def details(call: Call) -> Struct:
 
 
 def _trials_of(stored: StoredModel) -> dict[str, Any] | None:
+    """Returns the record of the version's search for settings, or None if it had no search."""
     if not stored.files(TRIALS_FILE):
         return None
     search: dict[str, Any] = stored.json(TRIALS_FILE)
@@ -104,13 +110,14 @@ def _trials_of(stored: StoredModel) -> dict[str, Any] | None:
 
 
 def _signals_of(registry: Registry, stored: StoredModel) -> list[Signal]:
+    """Returns the version's signals, the most important first. Most types of model have none."""
     if not find_model(stored.metadata.type).has_signals:
         return []
-    # It imports Numba, which a server of other models does without.
+    # This module imports Numba, which a server of other models does without.
     from sqlrec_runtime.recommending.signals.meanings import group_of, meaning_of
 
-    held = registry.holding(stored)
-    model = load_list_model(stored) if held is None else held.list_model
+    loaded = registry.find_loaded(stored)
+    model = load_list_model(stored) if loaded is None else loaded.list_model
     assert isinstance(model, HistoryModel)
     shares = sorted((model.model.importance or {}).items(), key=lambda signal: -signal[1])
     return [Signal(name, share, group_of(name).value, meaning_of(name)) for name, share in shares]

@@ -1,23 +1,32 @@
-// What all charts share: axes, a legend, a readout for the pointer and the arrow keys, and a table.
-// Marks are drawn on a square of 100 by 100, which is stretched to fit. Text stays outside it.
+// What all of the console's charts share: axes, a legend, a readout that follows the pointer and
+// the arrow keys, and a hidden table of the figures for screen readers.
+//
+// Marks are drawn on a square of 100 by 100, which is stretched to fit. Text stays outside that
+// square, so that it is not stretched.
 
 import { html, refill, svg } from "../core/dom.js";
 
 const WANTED_GRID_LINES = 4;
 
-/** Round values that enclose the range. */
+/** Returns the ticks of the vertical axis: round values that enclose the range. */
 function ticksFor(low, high, leastStep) {
   const roughStep = Math.max((high - low) / WANTED_GRID_LINES, leastStep) || 0.25;
   const power = 10 ** Math.floor(Math.log10(roughStep));
+  // A step is 1, 2 or 5 times a power of ten. The 0.999 allows for rounding errors.
   const step = power * [1, 2, 5, 10].find((factor) => factor * power >= roughStep * 0.999);
   const first = Math.floor(low / step);
   const last = Math.max(Math.ceil(high / step), first + 1);
-  return Array.from({ length: last - first + 1 }, (_, place) => (first + place) * step);
+  return Array.from({ length: last - first + 1 }, (_, index) => (first + index) * step);
 }
 
 /**
- * `points` have `x` (0 to 100), a `title` and perhaps a `tick`. `series` have a `name`, `values`
- * and a `style`. `marks(y)` gives the SVG, where `y` turns a value into its height.
+ * Returns a whole chart.
+ * - `points` are the positions along the horizontal axis, with `x` (0 to 100), a `title` and
+ *   perhaps a `tick`.
+ * - `series` have a `name`, a CSS class as `style`, and `values` with one for each point.
+ * - `range` is the lowest and highest value to show, and `leastStep` the least gap between ticks.
+ * - `format` spells a value in the readout and the table, and `axisFormat` on the axis.
+ * - `marks(y)` returns the SVG elements, where `y` turns a value into its coordinate.
  */
 export function chartFrame({
   label,
@@ -59,15 +68,16 @@ function legendOf(series) {
   return html("figcaption", { class: "legend" }, series.map(entry));
 }
 
+/** Wraps the drawing with a cursor that shows the values at one point. */
 function plot(label, drawing, points, series, format) {
   const cursor = html("div", { class: "cursor", hidden: true });
-  let place = points.length - 1;
+  let index = points.length - 1;
 
-  function show(wanted) {
-    place = Math.min(Math.max(wanted, 0), points.length - 1);
-    const { x, title } = points[place];
+  function show(wantedIndex) {
+    index = Math.min(Math.max(wantedIndex, 0), points.length - 1);
+    const { x, title } = points[index];
     const line = ({ name, style, values }) =>
-      html("div", {}, swatch(style), html("span", {}, name), html("b", {}, format(values[place])));
+      html("div", {}, swatch(style), html("span", {}, name), html("b", {}, format(values[index])));
     const side = x > 50 ? "readout left" : "readout";
     refill(cursor, html("div", { class: side }, html("strong", {}, title), series.map(line)));
     cursor.style.left = `${x}%`;
@@ -81,7 +91,7 @@ function plot(label, drawing, points, series, format) {
   }
 
   function step(event) {
-    const moves = { ArrowLeft: place - 1, ArrowRight: place + 1, Home: 0, End: points.length };
+    const moves = { ArrowLeft: index - 1, ArrowRight: index + 1, Home: 0, End: points.length };
     if (!Object.hasOwn(moves, event.key)) return;
     event.preventDefault();
     show(moves[event.key]);
@@ -95,7 +105,7 @@ function plot(label, drawing, points, series, format) {
     tabindex: 0,
     onpointermove: showNearest,
     onpointerleave: hide,
-    onfocus: () => show(place),
+    onfocus: () => show(index),
     onblur: hide,
     onkeydown: step,
   };
@@ -104,12 +114,12 @@ function plot(label, drawing, points, series, format) {
 
 function tableOf(label, points, series, format) {
   const heading = ({ name }) => html("th", { scope: "col" }, name);
-  const row = ({ title }, place) =>
+  const row = ({ title }, index) =>
     html(
       "tr",
       {},
       html("th", { scope: "row" }, title),
-      series.map(({ values }) => html("td", {}, format(values[place]))),
+      series.map(({ values }) => html("td", {}, format(values[index]))),
     );
   const head = html("thead", {}, html("tr", {}, [{ name: "When" }, ...series].map(heading)));
   const table = html("table", { "aria-label": label }, head, html("tbody", {}, points.map(row)));

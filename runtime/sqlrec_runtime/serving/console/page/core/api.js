@@ -1,17 +1,21 @@
-// Asks the server. Whatever goes wrong becomes an Error whose message says what is happening.
+// Calls the server's routes under console/, and keeps the token that they may need.
+//
+// Whatever goes wrong becomes an Error whose message a person can read. It has `isRefusal` if the
+// request itself was at fault, and `isFromServer` for any other error that the server reported.
 
 const TOKEN_KEY = `sqlrec token ${location.pathname}`;
 const LONGEST_WAIT_SECONDS = 90;
-// What a chat or a web page may add to a copied token
+// The invisible characters that a chat or a web page may add to a copied token
 const INVISIBLE = /[\p{Cf}\p{Cc}]/gu;
 
 let tokenNeeded = () => {};
 
+/** Sets the listener for a 401. Its argument says whether a token was sent and refused. */
 export function onTokenNeeded(listener) {
   tokenNeeded = listener;
 }
 
-/** It lasts as long as the tab does. */
+/** Stores the token for as long as the tab is open. */
 export function setToken(typed) {
   sessionStorage.setItem(TOKEN_KEY, typed.replace(INVISIBLE, "").trim());
 }
@@ -20,7 +24,7 @@ export function hasToken() {
   return Boolean(sessionStorage.getItem(TOKEN_KEY));
 }
 
-/** An error that asking again would not mend. */
+/** Returns an error that asking again would not mend. */
 export function refusal(message) {
   return Object.assign(new Error(message), { isRefusal: true });
 }
@@ -29,17 +33,18 @@ export function askModel(model, route, body, signal) {
   return ask(`models/${encodeURIComponent(model)}/${route}`, body, signal);
 }
 
+/** Posts `body` as JSON to a route, and returns the parsed reply. `signal` aborts it. */
 export async function ask(route, body, signal) {
-  const { response, text } = await exchange(route, body, signal);
+  const { response, text } = await post(route, body, signal);
   const reply = parsedOrNull(text);
   if (response.ok && reply !== null) return reply;
-  if (typeof reply?.error !== "string") throw new Error(aboutAStranger(response));
+  if (typeof reply?.error !== "string") throw new Error(proxyMessage(response));
   if (response.status === 401) tokenNeeded(hasToken());
   if (response.status === 422) throw refusal(reply.error);
   throw Object.assign(new Error(reply.error), { isFromServer: true });
 }
 
-async function exchange(route, body, signal) {
+async function post(route, body, signal) {
   const timeout = AbortSignal.timeout(LONGEST_WAIT_SECONDS * 1000);
   try {
     const response = await fetch(`console/${route}`, {
@@ -72,8 +77,8 @@ function parsedOrNull(text) {
   }
 }
 
-/** The server itself always answers in JSON. */
-function aboutAStranger(response) {
+/** Explains a reply that came from a proxy. The server itself always answers in JSON. */
+function proxyMessage(response) {
   const status = `${response.status} ${response.statusText}`.trim();
   const advice =
     response.status >= 500

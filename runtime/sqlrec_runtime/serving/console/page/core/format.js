@@ -1,10 +1,12 @@
-// Numbers and times as a reader expects them. The server's times are microseconds.
+// Formats numbers and times for the console. The server's times are microseconds since 1970.
 
-export const NOTHING = "–";
+export const NOTHING = "–"; // Shown for a missing value
 const MINUTE_MS = 60_000;
 const HOUR_MS = 60 * MINUTE_MS;
 const DAY_MS = 24 * HOUR_MS;
+const RECENT_MS = 180 * DAY_MS;
 
+/** Returns a function that formats a number with these options, and with a real minus sign. */
 function formatter(options) {
   const format = new Intl.NumberFormat("en-US", options);
   return (value) => (Number.isFinite(value) ? format.format(value).replace("-", "−") : NOTHING);
@@ -33,6 +35,7 @@ export function countOf(number, noun) {
   return `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 }
 
+/** Joins words as "a, b and c". */
 export function listing(words) {
   return new Intl.ListFormat("en-GB").format(words);
 }
@@ -48,10 +51,11 @@ export function dateOf(microseconds) {
 const DAY = { month: "short", day: "numeric" };
 const CLOCK = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
 
+/** Returns a function that formats a Date. A day gets its year only if that is not obvious. */
 function timeFormatter(options) {
   return (date) => {
     const isThisYear = date.getFullYear() === new Date().getFullYear();
-    const isRecent = isThisYear || Math.abs(Date.now() - date) < 180 * DAY_MS;
+    const isRecent = isThisYear || Math.abs(Date.now() - date) < RECENT_MS;
     const year = options.day && !isRecent ? { year: "numeric" } : {};
     return date.toLocaleString("en-US", { ...options, ...year });
   };

@@ -1,15 +1,19 @@
-// Work that goes on while the page is left open.
+// Polling for the console: repeats some work while the page is open and in view.
 
-// A slow answer is asked for less often.
+// Slow work is repeated less often: the pause grows to a multiple of its duration, up to a limit.
 const REST_FACTOR = 3;
+const MOST_PAUSES = 10;
 
-/** Calls `work(signal)` until it returns null. Otherwise it returns the pause in milliseconds. */
+/**
+ * Calls `work(signal)` again and again, until `signal` is aborted.
+ * `work` returns the pause before its next call in milliseconds, or null to stop.
+ */
 export async function repeat(signal, work) {
   while (!signal.aborted) {
     const started = performance.now();
     const pause = await work(signal);
     if (pause === null) return;
-    const rest = Math.min(REST_FACTOR * (performance.now() - started), 10 * pause);
+    const rest = Math.min(REST_FACTOR * (performance.now() - started), MOST_PAUSES * pause);
     await sleep(Math.max(pause, rest));
     await untilVisible();
   }
@@ -19,7 +23,7 @@ export function sleep(milliseconds) {
   return new Promise((resolve) => setTimeout(resolve, milliseconds));
 }
 
-/** A tab that nobody looks at costs the server nothing. */
+/** Waits until the tab is in view, so that a hidden one costs the server nothing. */
 async function untilVisible() {
   while (document.hidden) {
     await new Promise((resolve) => {

@@ -1,4 +1,7 @@
-// How an experiment is set up.
+// Shows how an A/B experiment is set up: its header, and a box for each of its two arms.
+//
+// The control is the usual model, and the treatment is the version, ranker or options on trial.
+// Times are microseconds since 1970.
 
 import { html } from "../core/dom.js";
 import { countOf, dateOf, lengthOfTime, moment, roundPercent } from "../core/format.js";
@@ -21,7 +24,7 @@ export function headerOf({ name, method, started, stopped }) {
   );
 }
 
-/** `rows` are those of its result, if it has one. */
+/** Returns the two boxes. `rows` are the experiment's result, for the counts of users, or empty. */
 export function armsOf(experiment, rows) {
   const { control, first_version, treatment, ranker, options, share } = experiment;
 

@@ -1,4 +1,8 @@
-// An experiment's result: the verdict on one metric, its difference over time, and all metrics.
+// Shows an experiment's result: the verdict on one metric, its difference over time, and a table of
+// all metrics.
+//
+// `results` come from summaries/looks.py. Its `rows` are those of SHOW EXPERIMENT, with one for
+// each metric and arm. A look is the result as it was at some `time`, in microseconds since 1970.
 
 import { bandChart } from "../charts/charts.js";
 import { linkWith } from "../core/address.js";
@@ -12,25 +16,27 @@ import { armsOf } from "./arms.js";
 import { subjectOf, verdictBadge, verdictOf } from "./verdict.js";
 
 const DAY = 86_400e6;
-const TICKS = [0, 0.5, 1];
+const TICKS = [0, 0.5, 1]; // At the first, the middle and the last look
+const MARGIN = 4; // On each side of the chart, of its width of 100
 const ABOUT_A_SPLIT =
   "Per user. The difference also allows for what each user did before the experiment, so it may not be just the gap between the arms.";
 
+/** Returns the result's elements, led by `askedMetric`, or else by the model's goal. */
 export function resultsOf(experiment, results, askedMetric) {
   const { rows, notes } = results;
-  const treated = rows.filter(({ arm }) => arm === "treatment");
+  const treatmentRows = rows.filter(({ arm }) => arm === "treatment");
   const controlOf = ({ metric }) =>
     rows.find((row) => row.metric === metric && row.arm === "control");
   const chosen =
-    treated.find(({ metric }) => metric === askedMetric) ??
-    treated.find(({ metric }) => experiment.kinds[metric] === "goal") ??
-    treated[0];
+    treatmentRows.find(({ metric }) => metric === askedMetric) ??
+    treatmentRows.find(({ metric }) => experiment.kinds[metric] === "goal") ??
+    treatmentRows[0];
   const end = format.dateOf(results.looks.at(-1).time);
   const asOf = experiment.stopped === null && `As of ${format.clockWithSeconds(end)}.`;
   const notesOf = (isWarning) => notes.filter((note) => note.is_warning === isWarning);
   const name = /^[a-z_]\w*$/.test(experiment.name) ? experiment.name : `"${experiment.name}"`;
   return [
-    treated.length > 1 && metricLinks(treated, chosen),
+    treatmentRows.length > 1 && metricLinks(treatmentRows, chosen),
     html(
       "div",
       {},
@@ -43,7 +49,7 @@ export function resultsOf(experiment, results, askedMetric) {
     box(
       "All metrics",
       { about: experiment.method === "split" && ABOUT_A_SPLIT, level: 3 },
-      metricTable(experiment, treated, controlOf, chosen),
+      metricTable(experiment, treatmentRows, controlOf, chosen),
       html(
         "ul",
         { class: "notes" },
@@ -54,8 +60,8 @@ export function resultsOf(experiment, results, askedMetric) {
   ];
 }
 
-function metricLinks(treated, chosen) {
-  const choices = treated.map(({ metric }) => ({
+function metricLinks(treatmentRows, chosen) {
+  const choices = treatmentRows.map(({ metric }) => ({
     text: metric,
     href: linkWith({ metric }),
     isCurrent: metric === chosen.metric,
@@ -63,11 +69,11 @@ function metricLinks(treated, chosen) {
   return linkRow("Metric", choices);
 }
 
-function metricTable(experiment, treated, controlOf, chosen) {
+function metricTable(experiment, treatmentRows, controlOf, chosen) {
   const { decimal, signed, signedPercent, NOTHING } = format;
   const interval = ({ low, high }) =>
     low === null ? NOTHING : `${signed(low)} to ${signed(high)}`;
-  const shown = [
+  const tableColumns = [
     { title: "Metric", cell: ({ metric }) => metric },
     { title: "Verdict", cell: (row) => verdictBadge(row, experiment) },
     { title: "Lift", isNumber: true, cell: (row) => signedPercent(row.lift) },
@@ -76,9 +82,10 @@ function metricTable(experiment, treated, controlOf, chosen) {
     { title: "Difference", isNumber: true, cell: (row) => signed(row.difference) },
     { title: "95% interval", isNumber: true, cell: interval },
   ];
-  return table("All metrics", shown, treated, (row) => row === chosen);
+  return table("All metrics", tableColumns, treatmentRows, (row) => row === chosen);
 }
 
+/** Returns the chart of one metric's difference and its interval at each look. */
 function overTime({ started }, { looks, has_all_looks }, metric) {
   const rows = looks.map((look) => look.rows.find((row) => row.metric === metric));
   const seriesOf = (name, key) => ({ name, values: rows.map((row) => row?.[key] ?? null) });
@@ -89,12 +96,13 @@ function overTime({ started }, { looks, has_all_looks }, metric) {
   if (middle.values.every((value) => value === null)) {
     return box(title, { level: 3 }, empty("Nothing to draw yet", "Both arms need users first."));
   }
-  const later = Math.floor(looks.length / 4);
-  const shown = [middle, low, high].flatMap(({ values }) => values.slice(later));
+  // The first looks have huge intervals, so the axis goes by the later three quarters.
+  const firstInRange = Math.floor(looks.length / 4);
+  const inRange = [middle, low, high].flatMap(({ values }) => values.slice(firstInRange));
   const chart = bandChart({
     label: "The difference over time",
     points: pointsOf(started, looks),
-    range: [Math.min(0, ...shown), Math.max(0, ...shown)],
+    range: [Math.min(0, ...inRange), Math.max(0, ...inRange)],
     format: format.signed,
     axisFormat: format.signed,
     middle,
@@ -111,6 +119,7 @@ function overTime({ started }, { looks, has_all_looks }, metric) {
   );
 }
 
+/** Returns the chart's points, spaced by the looks' times. */
 function pointsOf(started, looks) {
   const length = looks.at(-1).time - started;
   const isShort = length < DAY / 24;
@@ -120,9 +129,9 @@ function pointsOf(started, looks) {
   const first = looks[0].time;
   const span = looks.at(-1).time - first;
   const withTicks = TICKS.map((share) => Math.round(share * (looks.length - 1)));
-  return looks.map(({ time }, place) => ({
-    x: span ? 4 + (92 * (time - first)) / span : 50,
+  return looks.map(({ time }, index) => ({
+    x: span ? MARGIN + ((100 - 2 * MARGIN) * (time - first)) / span : 50,
     title: titleOf(format.dateOf(time)),
-    tick: withTicks.includes(place) ? tickOf(format.dateOf(time)) : null,
+    tick: withTicks.includes(index) ? tickOf(format.dateOf(time)) : null,
   }));
 }

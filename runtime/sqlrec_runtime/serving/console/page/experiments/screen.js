@@ -1,3 +1,8 @@
+// The console's screen Experiments: links to all experiments, and the chosen one's result.
+//
+// The address has the experiment's `name` and a `metric`. main.js says how a screen is called. A
+// `Panel` is a part of the screen that is redrawn when the facts that it is given change.
+
 import { linkTo } from "../core/address.js";
 import { html } from "../core/dom.js";
 import { dateOf, day } from "../core/format.js";
@@ -19,6 +24,7 @@ function open(lifetime) {
 
   function update(params, server) {
     const isStopped = ({ stopped }) => stopped !== null;
+    // The running experiments come first, and the newest first within each group.
     const all = server.experiments.toReversed().sort((a, b) => isStopped(a) - isStopped(b));
     const name = params.get("name") ?? all[0]?.name;
     const experiment = all.find((each) => each.name === name);
@@ -63,6 +69,7 @@ function experimentLinks(all, current) {
   return html("nav", { class: "experiment-links", "aria-label": "Experiments" }, all.map(link));
 }
 
+/** Says that there is no experiment of this name or, without a name, how to start the first. */
 function missing(name, { models }) {
   if (name !== undefined) return notice("bad", `There is no experiment ${name} on this server.`);
   const model = models.find((each) => each.makes_lists)?.name ?? "home";

@@ -1,12 +1,18 @@
-// A row of SHOW EXPERIMENT, in plain words.
+// Puts the treatment's row of SHOW EXPERIMENT into plain words, for the console.
+//
+// A row has a `metric`, its `mean`, the ends `low` and `high` of the interval for its difference
+// from the control, and a `verdict`: higher, lower, undecided or invalid. The metric "wins" is that
+// of interleaving, where each user saw items of both arms.
 
 import { html } from "../core/dom.js";
 import { decimal, percent, signed, signedPercent } from "../core/format.js";
 import { badge } from "../parts/messages.js";
 
-/** More refunds or dislikes are no gain. */
+/** Whether a decided row favours the treatment. For refunds and dislikes, lower is better. */
 function isGain({ metric, verdict }, { kinds }) {
-  return (verdict === "higher") !== ["undo", "dislike"].includes(kinds[metric]);
+  const isUnwelcome = ["undo", "dislike"].includes(kinds[metric]);
+  const isHigher = verdict === "higher";
+  return isUnwelcome ? !isHigher : isHigher;
 }
 
 function toneOf(row, experiment) {
@@ -19,6 +25,7 @@ export function verdictBadge(row, experiment) {
   return badge(row.verdict, toneOf(row, experiment));
 }
 
+/** Returns what a metric measures, as a phrase. */
 export function subjectOf(metric) {
   const subjects = { value: "value per user", wins: "the share of users won" };
   return Object.hasOwn(subjects, metric) ? subjects[metric] : `${metric} events per user`;
@@ -39,14 +46,14 @@ function explanationOf(row, control) {
   if (row.verdict === "invalid") return "The arms do not have their planned shares of the users.";
   if (row.mean === null || control.mean === null) return "Both arms need users first.";
   if (row.metric === "wins") {
-    const ours = `${percent(row.mean)} of users did more with the treatment's items`;
-    return `${ours}, and ${percent(control.mean)} with the control's. ${certaintyOf(row, null)}`;
+    const ofTreatment = `${percent(row.mean)} of users did more with the treatment's items`;
+    return `${ofTreatment}, and ${percent(control.mean)} with the control's. ${certaintyOf(row, null)}`;
   }
-  const ours = `The treatment has ${decimal(row.mean)} ${subjectOf(row.metric)}`;
-  return `${ours}, and the control ${decimal(control.mean)}. ${certaintyOf(row, control.mean)}`;
+  const ofTreatment = `The treatment has ${decimal(row.mean)} ${subjectOf(row.metric)}`;
+  return `${ofTreatment}, and the control ${decimal(control.mean)}. ${certaintyOf(row, control.mean)}`;
 }
 
-/** Relative to `base`, unless that is null or 0. */
+/** Describes the interval, in percent of `base` unless that is null or 0. */
 function certaintyOf({ low, high, verdict }, base) {
   if (low === null) return "There is too little data to say more.";
   const change = (value) => (base ? signedPercent(value / Math.abs(base)) : signed(value));

@@ -1,4 +1,8 @@
-// Says whose events a list was made from. It goes by the server's reply, and not by what was asked.
+// The texts around a list in the console's Explorer: whose events it was made from, warnings, and
+// each item's reason.
+//
+// `state` is what the reader asked for (see state.js), and `list` is the server's `ExploredList`.
+// The texts go by the reply, since a version may not know the user, an item or a kind of event.
 
 import { linkTo } from "../core/address.js";
 import { html } from "../core/dom.js";
@@ -6,7 +10,7 @@ import { countOf, listing } from "../core/format.js";
 import { notice } from "../parts/messages.js";
 import { titleOf } from "../parts/versions.js";
 
-/** The added events that this version could read. */
+/** Returns the events that the reader added and that this version could read. */
 function readEvents({ added }, { unknown_items, kinds }) {
   const hasKnownKind = ({ kind }) => kind === null || !kinds.length || kinds.includes(kind);
   return added.filter((event) => !unknown_items.includes(event.key) && hasKnownKind(event));
@@ -25,8 +29,10 @@ export function sourceOf(state, list) {
   const read = readEvents(state, list).length;
   const yours = `${countOf(read, "event")} that you added`;
   if (list.known_user && !state.isAlone) {
-    const own = list.goes_by_the_id ? "what it has learned of this user" : "this user's own events";
-    return `From ${own}${read ? `, and ${yours}` : ""}.`;
+    const basis = list.goes_by_the_id
+      ? "what it has learned of this user"
+      : "this user's own events";
+    return read ? `From ${basis}, and ${yours}.` : `From ${basis}.`;
   }
   return read ? `From ${yours}, and no others.` : "From no events, as for any new visitor.";
 }
@@ -51,6 +57,7 @@ export function warningsOf(state, list) {
   return [...texts.filter(Boolean).map((text) => notice("warning", text)), armNotice(list)];
 }
 
+/** Says if, on the real site, an experiment gives this user another list than the one shown. */
 function armNotice({ arm }) {
   if (arm === null || arm.arm === "control") return null;
   const link = html("a", { href: linkTo("experiments", { name: arm.experiment }) }, arm.experiment);
@@ -58,6 +65,7 @@ function armNotice({ arm }) {
   return notice("", "On your site, this user is in the experiment ", link, ` and gets ${theirs}.`);
 }
 
+/** Returns an entry's reason in words, or null. `because` is the key of the item behind it. */
 export function reasonOf({ reason, because }, cards) {
   const cause = because === null ? null : html("em", {}, cards[because].title);
   const texts = {

@@ -1,4 +1,7 @@
-// A search field, with its matches below it as they are typed for.
+// The Explorer's search fields for items and for users, which show their matches while one types.
+//
+// `bench` is the state that the Explorer's parts share (see workbench.js), with the chosen `model`
+// and its `abilities`. A `Panel` is a region of the page that is filled from the server.
 
 import { askModel } from "../core/api.js";
 import { html } from "../core/dom.js";
@@ -8,18 +11,19 @@ import { itemLine } from "../parts/item-card.js";
 import { Panel } from "../parts/panel.js";
 
 const TYPING_MS = 150;
-const MOST_ITEMS = 20; // That the server gives
+const MOST_ITEMS = 20; // The most matches that the server returns
 
 /**
- * `draw(reply, done)` gives the matches, where `done()` empties the field.
- * Enter calls `onEnter(text, done)` or, without that, leads to the first match once it is there.
+ * Returns a search form that asks the model's `route`.
+ * `draw(reply, done)` returns the matches' elements, where `done()` empties the field. Enter calls
+ * `onEnter(text, done)` or, without that, moves the focus to the first match once it is there.
  */
 function finder(bench, { label, placeholder, route, draw, onEnter = null }) {
   const matches = new Panel(bench.lifetime);
   const attributes = { type: "search", autocomplete: "off", spellcheck: "false" };
   const input = html("input", { ...attributes, oninput: search });
-  let drawnFor = null;
-  let enteredFor = null;
+  let drawnFor = null; // The text whose matches are shown
+  let enteredFor = null; // The text for which Enter was pressed, until its matches are there
 
   function search() {
     const text = input.value.trim();
@@ -33,13 +37,13 @@ function finder(bench, { label, placeholder, route, draw, onEnter = null }) {
       ask: (signal) => askModel(bench.model, route, { text }, signal),
       draw(reply) {
         drawnFor = text;
-        queueMicrotask(followEnter);
+        queueMicrotask(focusFirstMatch);
         return draw(reply, done);
       },
     });
   }
 
-  function followEnter() {
+  function focusFirstMatch() {
     if (enteredFor === null || enteredFor !== drawnFor || matches.element.ariaBusy) return;
     enteredFor = null;
     matches.element.querySelector("button")?.focus();
@@ -57,14 +61,14 @@ function finder(bench, { label, placeholder, route, draw, onEnter = null }) {
     if (!text) return;
     if (onEnter) return onEnter(text, done);
     enteredFor = text;
-    followEnter();
+    focusFirstMatch();
   }
 
   bench.finders.push(search);
   return html("form", { class: "finder", onsubmit: submit }, field(label, input), matches.element);
 }
 
-/** `actionsOf(card, done)` gives the buttons of a match. */
+/** Returns a search form for items. `actionsOf(card, done)` returns the buttons of a match. */
 export function itemFinder(label, bench, actionsOf) {
   function draw({ cards }, done) {
     if (!cards.length) return html("p", { class: "muted", role: "status" }, "No item matches.");
@@ -85,7 +89,11 @@ export function itemFinder(label, bench, actionsOf) {
   });
 }
 
-/** Enter takes the id as it is typed, since the live store may know a user whom the version does not. */
+/**
+ * Returns a search form for users, which calls `choose(id)`.
+ * Enter takes the id as it is typed, since the live store may know a user whom the version does
+ * not.
+ */
 export function userFinder(bench, choose) {
   function onEnter(key, done) {
     done();

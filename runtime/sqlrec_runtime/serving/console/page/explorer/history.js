@@ -1,4 +1,5 @@
-// A user's events, as one version knows them.
+// Shows a user's history in the console's Explorer: the events that one version was trained on, and
+// the live ones that the server has taken in since.
 
 import { askModel } from "../core/api.js";
 import { html } from "../core/dom.js";
@@ -10,16 +11,19 @@ import { idOf } from "./state.js";
 
 const PAUSE_MS = 3000;
 
-/** It follows the user's events, and tells the bench when they have changed. */
+/**
+ * Returns a question for `Panel.load` that polls the user's history.
+ * When the events change, it tells `bench`, the Explorer's shared state, which reloads the lists.
+ */
 export function historyQuestion(bench, user) {
-  let last = null;
+  let lastEvents = null;
 
   async function ask(signal) {
     const body = { user: idOf(user, bench.abilities.user_columns) };
     const history = await askModel(bench.model, "history", body, signal);
     const events = JSON.stringify(history.events);
-    if (last !== null && events !== last) bench.noteNewEvents();
-    last = events;
+    if (lastEvents !== null && events !== lastEvents) bench.noteNewEvents();
+    lastEvents = events;
     return history;
   }
 
@@ -51,8 +55,8 @@ function countsOf(history) {
 function eventList({ events, cards }) {
   function line({ key, kind, time, is_live, is_read }) {
     const note = [kind, time !== null && moment(dateOf(time))].filter(Boolean).join(" · ");
-    const source = is_read ? is_live && badge("live", "good") : badge("ignored kind", "warning");
-    return itemLine(cards[key], note, source);
+    if (!is_read) return itemLine(cards[key], note, badge("ignored kind", "warning"));
+    return itemLine(cards[key], note, is_live && badge("live", "good"));
   }
 
   const attributes = { class: "item-lines scrolls history", "aria-label": "History", tabindex: 0 };

@@ -1,4 +1,7 @@
-// One version's list as cards, or two versions' side by side.
+// Fetches and shows the Explorer's lists: one version's as cards, or two versions' side by side.
+//
+// A list is the server's `ExploredList`. Its `entries` name their items by `key`, and its `cards`
+// have each key's title and columns. `params` are those of the page's address.
 
 import { linkTo, linkWith } from "../core/address.js";
 import { askModel } from "../core/api.js";
@@ -12,7 +15,10 @@ import { headingOf, reasonOf, sourceOf, warningsOf } from "./captions.js";
 import { requestBox } from "./request.js";
 import { requestOf, stateOf } from "./state.js";
 
-/** Each version gets the request that suits it, since one may lack reasons or have another id. */
+/**
+ * Fetches one version's list, with a request that is built for that version's abilities.
+ * Two versions may differ in whether they give reasons, or in the columns of an id.
+ */
 async function askForList(model, params, signal) {
   const abilities = await askModel(model, "abilities", {}, signal);
   const request = requestOf(params, abilities);
@@ -20,17 +26,20 @@ async function askForList(model, params, signal) {
   return { abilities, request, list };
 }
 
-/** `models` are one or two references. `showLists` is called before a button of the list goes. */
+/**
+ * Returns a question for `Panel.load`. `models` are one or two names, such as home@3.
+ * `showLists` moves the focus to the lists, and is called before a click removes its button.
+ */
 export function listsQuestion(models, params, showLists) {
   const state = stateOf(params);
 
   async function ask(signal) {
     const failed = ({ message }) => ({ list: { error: `${models[1]}: ${message}` } });
-    const [own, other] = await Promise.all([
+    const [first, other] = await Promise.all([
       askForList(models[0], params, signal),
       models.length > 1 ? askForList(models[1], params, signal).catch(failed) : { list: null },
     ]);
-    return { ...own, other: other.list };
+    return { ...first, other: other.list };
   }
 
   function draw({ abilities, request, list, other }) {
@@ -49,9 +58,9 @@ export function listsQuestion(models, params, showLists) {
 }
 
 function comparison(state, list, other, actionsOf) {
-  const shared = list.entries.filter(({ key }) => placeIn(other, key) >= 0).length;
-  const moved = list.entries.filter(({ key }, place) => ![-1, place].includes(placeIn(other, key)));
-  const summary = `${countOf(shared, "item")} in both lists, ${moved.length} of them in another place.`;
+  const shared = list.entries.filter(({ key }) => placeIn(other, key) >= 0);
+  const moved = shared.filter((entry) => placeIn(other, entry.key) !== list.entries.indexOf(entry));
+  const summary = `${countOf(shared.length, "item")} in both lists, ${moved.length} of them in another place.`;
   return [
     html("p", { class: "overlap" }, summary),
     html(
@@ -63,6 +72,7 @@ function comparison(state, list, other, actionsOf) {
   ];
 }
 
+/** Returns the item's index in the list, or -1. */
 function placeIn(list, key) {
   return list.entries.findIndex((entry) => entry.key === key);
 }
@@ -76,12 +86,15 @@ function differenceMark(place, otherPlace) {
     : badge(`▼ ${steps} lower`, "warning");
 }
 
+/**
+ * Returns one list with its captions. With a `rival` list, each card says how its place differs.
+ */
 function listOf(state, list, rival, actionsOf) {
   function card(entry, place) {
     const chance = entry.propensity !== null && ` · chance ${decimal(entry.propensity)}`;
     const score = html("span", { title: entry.score }, `score ${decimal(entry.score)}`, chance);
     const otherPlace = rival && placeIn(rival, entry.key);
-    const shown = itemCard(list.cards[entry.key], {
+    const element = itemCard(list.cards[entry.key], {
       corner: html("span", { class: "rank" }, String(place + 1)),
       note: [
         rival && differenceMark(place, otherPlace),
@@ -90,8 +103,8 @@ function listOf(state, list, rival, actionsOf) {
       ],
       footer: actionsOf(list.cards[entry.key]),
     });
-    shown.classList.toggle("only-here", otherPlace === -1);
-    return shown;
+    element.classList.toggle("only-here", otherPlace === -1);
+    return element;
   }
 
   const isRandom = list.entries.some(({ propensity }) => propensity !== null);

@@ -1,4 +1,7 @@
-// The controls of a request's options. They are made once, so that typing never loses its place.
+// The Explorer's form for a request's options. Each control reads and writes the page's address.
+//
+// The controls are made once and then updated, so that typing never loses the focus. options.js
+// declares the options, and workbench.js has `bench` and the `facts` that `update` gets.
 
 import { change, currentAddress } from "../core/address.js";
 import { askModel } from "../core/api.js";
@@ -14,6 +17,7 @@ import { appliesTo, OPTIONS } from "./options.js";
 const ITEM_LISTS = { exclude: "Leave out items", items: "List only these items" };
 export const OPTION_NAMES = [...OPTIONS.map(({ name }) => name), ...Object.keys(ITEM_LISTS)];
 
+/** Returns the form's `element`, and `update(facts)`, which brings it in line with the address. */
 export function optionsForm(bench) {
   const controls = OPTIONS.map(controlOf);
   const itemLists = Object.keys(ITEM_LISTS).map((name) => itemList(name, bench));
@@ -38,19 +42,20 @@ export function optionsForm(bench) {
 
   function update(facts) {
     for (const part of [...controls, ...itemLists]) part.update(facts);
-    const given = OPTION_NAMES.filter((name) => facts.params.has(name));
-    refillIfChanged(chosen, given, () => given.map((name) => badge(name, "accent")));
+    const setNames = OPTION_NAMES.filter((name) => facts.params.has(name));
+    refillIfChanged(chosen, setNames, () => setNames.map((name) => badge(name, "accent")));
   }
 
   return { element, update };
 }
 
+/** Returns the menu or the text field of one option. */
 function controlOf(option) {
   const { name, label, hint, choices, input } = option;
-  const type = (event) => change({ [name]: event.target.value }, { replace: true });
+  const oninput = (event) => change({ [name]: event.target.value }, { replace: true });
   const control = choices
     ? select((value) => change({ [name]: value }), { name })
-    : html("input", { name, ...input, autocomplete: "off", spellcheck: "false", oninput: type });
+    : html("input", { name, ...input, autocomplete: "off", spellcheck: "false", oninput });
 
   function update(facts) {
     const { params } = facts;
@@ -63,6 +68,7 @@ function controlOf(option) {
   return { element: field(label, control, hint), update };
 }
 
+/** Returns the editor of `exclude` or `items`: a search field, and the items chosen so far. */
 function itemList(name, bench) {
   const keys = () => currentAddress().params.getAll(name);
   const finder = itemFinder(ITEM_LISTS[name], bench, (card, done) => {

@@ -1,9 +1,10 @@
-// Every option of a request: how it is offered, and how the address's text becomes its value.
+// Declares each option of a request in the console's Explorer: its control, and how its text in the
+// page's address becomes the value that is sent.
 
 import { refusal } from "../core/api.js";
 import { parseTyped } from "../core/json.js";
 
-/** An option that is left empty is not sent. */
+/** Returns a `read` function that converts the option's text. An empty one is not sent. */
 function whenGiven(name, convert) {
   return (params) => (params.get(name)?.trim() ? convert(params.get(name).trim()) : undefined);
 }
@@ -15,7 +16,7 @@ const RANGES = {
   share: { least: 0, most: 1, isWhole: false, text: "a number from 0 to 1, such as 0.3" },
 };
 
-/** The server would name the field as a program knows it, and not by its label. */
+/** Parses and checks a number here, since the server's error would not name it by its label. */
 function numberIn(text, label, range) {
   const number = Number(text);
   const isWithin = number >= range.least && number <= range.most;
@@ -33,14 +34,19 @@ function numeric(name, label, range, placeholder = "") {
   };
 }
 
-const MOST = numeric("most", "Most of one value", RANGES.count, "2");
+/** The limit of max_per has a control of its own, but is sent as a part of that option. */
+const MAX_PER_LIMIT = numeric("most", "Most of one value", RANGES.count, "2");
 
-const same = (values) => values.map((value) => [value, value]);
+const asChoices = (values) => values.map((value) => [value, value]);
 
 /**
- * `isField` is for those that stand beside `options` in a request, and `isPersonal` for those that
- * similar items do not take. One that `needs` another is sent only with that.
- * A menu has `choices({ server, abilities, params })`, and any other `input`.
+ * The options, in the form's order. Each has a `name`, a `label` and a `hint`, and:
+ * - `read(params, abilities)` returns the value to send, or undefined for none.
+ * - `choices({ server, abilities, params })` returns a menu's pairs of a value and its text. An
+ *   option without a menu has `input`, the attributes of a text field.
+ * - `isField` is set if the value stands beside `options` in the request, and not inside.
+ * - `isPersonal` is set if a request for similar items does not take it.
+ * - `needs` names another option, without which this one is not sent.
  */
 export const OPTIONS = [
   { ...numeric("k", "Length", RANGES.count, "10"), isField: true, hint: "How many items" },
@@ -50,14 +56,18 @@ export const OPTIONS = [
     hint: "So that no value fills the list",
     choices: ({ abilities }) => [
       ["", "No limit"],
-      ...same(abilities.item_columns.filter((name) => !abilities.item_id_columns.includes(name))),
+      ...asChoices(
+        abilities.item_columns.filter((name) => !abilities.item_id_columns.includes(name)),
+      ),
     ],
     read(params) {
-      return params.has("max_per") ? [params.get("max_per"), MOST.read(params) ?? 2] : undefined;
+      return params.has("max_per")
+        ? [params.get("max_per"), MAX_PER_LIMIT.read(params) ?? 2]
+        : undefined;
     },
   },
   {
-    ...MOST,
+    ...MAX_PER_LIMIT,
     hint: "For that column",
     needs: "max_per",
     read: () => undefined,
@@ -72,7 +82,7 @@ export const OPTIONS = [
       ["", "As trained"],
       ["true", "May be listed"],
       ["false", "Are left out"],
-      ["only", "Alone are listed"],
+      ["only", "Are the only ones listed"],
     ],
     read: whenGiven("repeat", (text) => (text === "only" ? text : text === "true")),
   },
@@ -84,7 +94,7 @@ export const OPTIONS = [
     hint: "It orders the candidates again",
     choices: ({ server }) => [
       ["", "None"],
-      ...same(server.models.filter((model) => model.can_rank).flatMap(namesOf)),
+      ...asChoices(server.models.filter((model) => model.can_rank).flatMap(namesOf)),
     ],
     read: whenGiven("then", String),
   },
@@ -96,7 +106,7 @@ export const OPTIONS = [
     needs: "then",
     choices({ server, params }) {
       const ranker = server.models.find(({ name }) => name === params.get("then")?.split("@")[0]);
-      return [["", "Its first"], ...same(ranker?.labels ?? [])];
+      return [["", "Its first"], ...asChoices(ranker?.labels ?? [])];
     },
     read: whenGiven("label", String),
   },
@@ -158,6 +168,7 @@ export const OPTIONS = [
   },
 ];
 
+/** Whether the option counts for the request that the address describes. */
 export function appliesTo({ needs, isPersonal }, params) {
   return (!needs || params.has(needs)) && !(isPersonal && params.has("similar"));
 }

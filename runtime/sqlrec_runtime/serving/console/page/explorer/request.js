@@ -1,4 +1,5 @@
-// The request that a site would send, as curl and as Python. The token is never written out.
+// Shows the request behind the Explorer's list as curl and as Python, for the reader to copy into
+// their site. The token is never written out: the code reads it from the environment.
 
 import { hasToken } from "../core/api.js";
 import { codeBlock } from "../parts/code-block.js";
@@ -6,7 +7,7 @@ import { box, columns } from "../parts/layout.js";
 
 const TOKEN_VARIABLE = "SQLREC_SERVE_TOKEN";
 
-/** With the spaces that a person would type. `words` spell null, true and false. */
+/** Spells a value as JSON or Python, with the usual spaces. `words` spell null, true and false. */
 function literal(value, words) {
   if (value === null || typeof value === "boolean") return words[value];
   if (typeof value !== "object") return JSON.stringify(value);

@@ -1,3 +1,10 @@
+// The console's screen Explorer, on which a person tries a model's lists. This module has the menus
+// that choose the model and its versions, and opens the workbench (workbench.js) with all the rest.
+//
+// The address has `model`, `version` and `other`, a second version to compare with. A tag is what
+// follows the @ in a model's name: a version's number, or an alias. main.js says how a screen is
+// called.
+
 import { change, linkTo } from "../core/address.js";
 import { askModel } from "../core/api.js";
 import { html } from "../core/dom.js";
@@ -23,41 +30,45 @@ function open(lifetime) {
     field("Compare with", menus.other),
   );
   const status = new Panel(lifetime);
-  const desk = html("div", {});
+  const workbenchHolder = html("div", {});
   let facts = null;
   let workbench = null;
   let knownVersions = [];
 
   function update(params, server) {
-    const listers = server.models.filter((model) => model.makes_lists);
-    const name = params.get("model") ?? listers[0]?.name;
+    const listModels = server.models.filter((model) => model.makes_lists);
+    const name = params.get("model") ?? listModels[0]?.name;
     tools.hidden = name === undefined;
-    if (name === undefined) return stop(server.models.length, () => nothingToExplore(server));
+    if (name === undefined)
+      return showInstead(server.models.length, () => nothingToExplore(server));
     if (workbench !== null && workbench.name !== name) closeWorkbench();
 
     facts = factsOf(name, params, server);
-    const choices = listers.map((each) => [each.name, each.name]);
+    const choices = listModels.map((each) => [each.name, each.name]);
     setChoices(menus.model, choices, name);
     fillVersionMenus(menus, facts, knownVersions);
-    const { lacking, models, served } = facts;
-    if (lacking !== undefined) {
-      const text = `The store has no ${name}@${lacking}. Choose another version.`;
-      return stop(text, () => notice("bad", text));
+    const { missingVersion, models, served } = facts;
+    if (missingVersion !== undefined) {
+      const text = `The store has no ${name}@${missingVersion}. Choose another version.`;
+      return showInstead(text, () => notice("bad", text));
     }
     status.load([models[0], served?.names, served?.versions], {
-      ask: (signal) => askAbout(name, models[0], signal),
-      draw: takeUp,
+      ask: (signal) => fetchAbilitiesAndVersions(name, models[0], signal),
+      draw: showWorkbench,
     });
     workbench?.update(facts);
   }
 
-  /** The controls stay for as long as the model does, so that a new version disturbs no typing. */
-  function takeUp({ abilities, versions }) {
+  /**
+   * Opens or updates the workbench, once the server has said what the version can do.
+   * The workbench stays for as long as the model does, so that a new version disturbs no typing.
+   */
+  function showWorkbench({ abilities, versions }) {
     knownVersions = versions;
     fillVersionMenus(menus, facts, versions);
     if (workbench === null) {
       workbench = openWorkbench(facts.name, abilities, lifetime);
-      desk.replaceChildren(workbench.element);
+      workbenchHolder.replaceChildren(workbench.element);
     }
     workbench.update({ ...facts, abilities });
     return [];
@@ -67,19 +78,24 @@ function open(lifetime) {
     workbench?.close();
     workbench = null;
     knownVersions = [];
-    desk.replaceChildren();
+    workbenchHolder.replaceChildren();
   }
 
-  function stop(reason, draw) {
+  /** Closes the workbench, and shows `draw()` in its place. */
+  function showInstead(reason, draw) {
     closeWorkbench();
     status.draw(reason, draw);
   }
 
-  const element = html("div", { class: "stack exploring" }, status.element, desk);
+  const element = html("div", { class: "stack exploring" }, status.element, workbenchHolder);
   return { tools, element, update };
 }
 
-/** `models` are the one or two references to list with. `lacking` is a chosen version that is gone. */
+/**
+ * Works out what the address chooses.
+ * `served` is the server's entry for the model, and `usual` is the name that it opens on. `models`
+ * are the one or two names to list with. `missingVersion` is a chosen version that is gone.
+ */
 function factsOf(name, params, server) {
   const served = server.models.find((model) => model.name === name);
   const usual = usualNameOf(served);
@@ -87,10 +103,10 @@ function factsOf(name, params, server) {
   const tags = [params.get("version") ?? usualTag, ...params.getAll("other").slice(0, 1)];
   const isGone = (tag) => /^\d+$/.test(tag) && served && !served.versions.includes(Number(tag));
   const models = tags.map((tag) => (tag ? `${name}@${tag}` : name));
-  return { name, params, server, served, usual, models, lacking: tags.find(isGone) };
+  return { name, params, server, served, usual, models, missingVersion: tags.find(isGone) };
 }
 
-async function askAbout(name, model, signal) {
+async function fetchAbilitiesAndVersions(name, model, signal) {
   const [abilities, { versions }] = await Promise.all([
     askModel(model, "abilities", {}, signal),
     askModel(name, "versions", {}, signal),
@@ -114,18 +130,20 @@ function fillVersionMenus(menus, { params, served, usual }, versions) {
   const textOf = ({ alias, version }) => `${alias ?? "default"} (${titleOf(version)})`;
   const aliases = (served?.names ?? []).filter(({ alias }) => alias);
   const choiceOf = (name) => [name.alias, textOf(name)];
-  const numbers = served
-    ? served.versions.toReversed().map((number) => {
-        const version = versions.find((each) => each.number === number);
-        return [number, version ? titleOf(version) : String(number)];
-      })
-    : [];
-  const own = [
+  const numbers = (served?.versions ?? []).toReversed().map((number) => {
+    const version = versions.find((each) => each.number === number);
+    return [number, version ? titleOf(version) : String(number)];
+  });
+  const usualAndAliases = [
     ["", usual ? textOf(usual) : ""],
     ...aliases.filter((name) => name !== usual).map(choiceOf),
   ];
   const chosen = params.get("version") ?? "";
-  setChoices(menus.version, [...own, ...numbers], chosen === usual?.alias ? "" : chosen);
+  setChoices(
+    menus.version,
+    [...usualAndAliases, ...numbers],
+    chosen === usual?.alias ? "" : chosen,
+  );
   setChoices(
     menus.other,
     [["", "Nothing"], ...aliases.map(choiceOf), ...numbers],

@@ -1,4 +1,7 @@
-// What the explorer's address means, and the request that it stands for.
+// Reads the Explorer's state from the page's address, and builds the request that it stands for.
+//
+// An item or a user is named by its key: its id as text, or a JSON array for an id of several
+// columns.
 
 import { change, currentAddress } from "../core/address.js";
 import { parseTyped } from "../core/json.js";
@@ -6,24 +9,23 @@ import { appliesTo, OPTIONS } from "./options.js";
 
 const DEFAULT_LENGTH = 10;
 
-/** An item or a user is named by its key: its id as text, or a JSON array for several columns. */
 export function stateOf(params) {
-  const kinds = params.getAll("kind");
+  // The address spells a kind as ":view", so that an event without one still has an entry, ":".
+  const kinds = params.getAll("kind").map((text) => text.slice(1));
   return {
-    user: params.get("user"),
-    // The events that the reader has added. The address has `kind` as ":view", since ":" may stand alone.
-    added: params
-      .getAll("did")
-      .map((key, place) => ({ key, kind: kinds[place]?.slice(1) || null })),
-    isAlone: params.has("alone"),
-    similar: params.get("similar"),
-    other: params.get("other"),
+    user: params.get("user"), // Null for a guest
+    // The pretended events that the reader has added
+    added: params.getAll("did").map((key, index) => ({ key, kind: kinds[index] || null })),
+    isAlone: params.has("alone"), // Whether the added events replace the user's own
+    similar: params.get("similar"), // The item whose similar items are shown instead, or null
+    other: params.get("other"), // The version to compare with, or null
   };
 }
 
-export function setAdded(added, others = {}) {
+/** Writes the added events to the address, along with any other changes. */
+export function setAdded(added, otherChanges = {}) {
   const did = added.map(({ key }) => key);
-  change({ did, kind: added.map(({ kind }) => `:${kind ?? ""}`), ...others });
+  change({ did, kind: added.map(({ kind }) => `:${kind ?? ""}`), ...otherChanges });
 }
 
 export function addEvent(key, kind) {
@@ -32,18 +34,21 @@ export function addEvent(key, kind) {
 }
 
 /** The server takes 7 and "7" for one id, and a request reads better with the number. */
-function plainly(part) {
+function numberIfInteger(part) {
   return /^(0|-?[1-9]\d{0,14})$/.test(part) ? Number(part) : part;
 }
 
+/** Turns a key into the id that a request gives. A person may also type its parts with commas. */
 export function idOf(key, columns) {
-  if (columns.length === 1) return plainly(key);
+  if (columns.length === 1) return numberIfInteger(key);
   const advice = `An id is (${columns.join(", ")}) here. Separate its parts with commas.`;
   const parts = key.startsWith("[") ? parseTyped(key, advice) : key.split(/\s*,\s*/);
-  return parts.map(plainly);
+  return parts.map(numberIfInteger);
 }
 
-/** `method` is the route's, and `body` is what a site would send. */
+/**
+ * Returns the request that a site would send: `method` is recommend or similar, with its `body`.
+ */
 export function requestOf(params, abilities) {
   const { user, added, isAlone, similar } = stateOf(params);
   const item = (key) => idOf(key, abilities.item_id_columns);

@@ -1,4 +1,8 @@
-// Whom the list is for: a user with their history, or a guest, and the events that the reader adds.
+// The Explorer's left column, which says whom the list is for: a user with their history, or a
+// guest, and the pretended events that the reader adds.
+//
+// All choices are kept in the page's address (state.js). `bench` is the state that the Explorer's
+// parts share (workbench.js), and a `Panel` is a region of the page that is filled from the server.
 
 import { change, onAddressChange } from "../core/address.js";
 import { askModel } from "../core/api.js";
@@ -14,30 +18,34 @@ import { itemFinder, userFinder } from "./finder.js";
 import { historyQuestion } from "./history.js";
 import { setAdded, stateOf } from "./state.js";
 
-/** Another visitor starts afresh, so that no list mixes two people's events unasked. */
-function become(user) {
+/**
+ * Switches to this user, or to a guest for null.
+ * The added events are dropped, so that no list mixes two people's events unasked.
+ */
+function switchVisitor(user) {
   setAdded([], { user, alone: null, similar: null });
 }
 
 export function visitorColumn(bench) {
-  const drawing = new Panel(bench.lifetime);
+  const randomUser = new Panel(bench.lifetime);
   const history = new Panel(bench.lifetime);
   const added = new Panel(bench.lifetime);
 
-  function becomeAnyone() {
-    drawing.load(performance.now(), {
+  function switchToRandomUser() {
+    // The time makes each click a new question.
+    randomUser.load(performance.now(), {
       ask: (signal) => askModel(bench.model, "random-user", {}, signal),
-      draw: ({ key }) => become(key),
+      draw: ({ key }) => switchVisitor(key),
     });
   }
 
-  // Whatever the reader does meanwhile goes before the random user.
-  onAddressChange(() => drawing.clear(), bench.lifetime);
+  // Any other choice of the reader's cancels a random user that is still being fetched.
+  onAddressChange(() => randomUser.clear(), bench.lifetime);
   const choices = html(
     "div",
     { class: "actions" },
-    button([icon("shuffle"), "Random user"], becomeAnyone),
-    button("New guest", () => become(null)),
+    button([icon("shuffle"), "Random user"], switchToRandomUser),
+    button("New guest", () => switchVisitor(null)),
   );
   const items = itemFinder("Find an item", bench, (card, done) =>
     itemActions(card, bench.abilities, done, bench.showLists),
@@ -46,7 +54,14 @@ export function visitorColumn(bench) {
   const element = html(
     "div",
     { class: "stack" },
-    box("Visitor", {}, userFinder(bench, become), choices, drawing.element, history.element),
+    box(
+      "Visitor",
+      {},
+      userFinder(bench, switchVisitor),
+      choices,
+      randomUser.element,
+      history.element,
+    ),
     box("Add events", { about }, items, added.element),
   );
 
@@ -72,20 +87,23 @@ export function visitorColumn(bench) {
   return { element, update };
 }
 
+/**
+ * Returns the added events, newest first, each with a menu for its kind and a button to remove it.
+ */
 function addedEvents({ added, isAlone, user }, cards, { kinds }, searchField) {
-  function keep(events, others) {
+  function setEvents(events, otherChanges) {
     if (!events.length) searchField.focus({ preventScroll: true });
-    setAdded(events, others);
+    setAdded(events, otherChanges);
   }
 
-  function line(event, place) {
+  function line(event, index) {
     const card = cards.find(({ key }) => key === event.key);
-    const choose = (kind) => setAdded(added.with(place, { ...event, kind }));
+    const choose = (kind) => setAdded(added.with(index, { ...event, kind }));
     const kindMenu = select(choose, { class: "small", "aria-label": `Kind of ${card.title}` });
     const goal = kinds.find(([, role]) => role === "goal")?.[0];
     const choices = kinds.map(([name]) => [name, name]);
     if (kinds.length) setChoices(kindMenu, choices, event.kind ?? goal);
-    const remove = button(icon("close"), () => keep(added.toSpliced(place, 1)), {
+    const remove = button(icon("close"), () => setEvents(added.toSpliced(index, 1)), {
       class: "quiet",
       "aria-label": `Remove ${card.title}`,
     });
@@ -99,6 +117,6 @@ function addedEvents({ added, isAlone, user }, cards, { kinds }, searchField) {
     html("ol", { class: "item-lines", "aria-label": "Added events" }, added.map(line).reverse()),
     (user !== null || isAlone) &&
       html("label", { class: "check" }, alone, "In the place of the user's own events"),
-    button("Remove all", () => keep([], { alone: null }), { class: "small" }),
+    button("Remove all", () => setEvents([], { alone: null }), { class: "small" }),
   ];
 }

@@ -1,4 +1,5 @@
-// The visitor, the options and the lists of one model.
+// The workbench is the body of the console's Explorer, for one model: the visitor, the options and
+// the lists. This module lays those parts out, and reloads the lists when anything changes.
 
 import { html, refillIfChanged } from "../core/dom.js";
 import { Panel } from "../parts/panel.js";
@@ -10,9 +11,15 @@ import { visitorColumn } from "./visitor.js";
 const TYPING_MS = 250;
 const LEAST_VISIBLE_PIXELS = 200;
 
+/**
+ * Returns the workbench's `element`, with `update(facts)` and `close()`.
+ * `abilities` say what the chosen version can be asked. `facts` come from `factsOf` in screen.js,
+ * with the address's `params`, the `server`'s state, and the one or two `models` to list with.
+ */
 export function openWorkbench(name, abilities, screenLifetime) {
   const closing = new AbortController();
-  // What its parts share. `model` and `abilities` are those of the version that is chosen now.
+  // The state that the parts share. `model` and `abilities` are those of the version that is chosen
+  // now. `finders` are the search fields' functions that search again.
   const bench = {
     model: name,
     abilities,
@@ -36,6 +43,7 @@ export function openWorkbench(name, abilities, screenLifetime) {
   let facts = null;
   let changesOfHistory = 0;
 
+  /** Moves the focus to the lists, and scrolls to them if they are out of view. */
   function showLists() {
     results.focus({ preventScroll: true });
     const { top } = results.getBoundingClientRect();
@@ -47,7 +55,7 @@ export function openWorkbench(name, abilities, screenLifetime) {
     loadLists();
   }
 
-  /** They are asked for again whenever anything changes that they may depend on. */
+  /** Asks for the lists again if anything has changed that they may depend on. */
   function loadLists() {
     const { params, server, served, models } = facts;
     const isTyping = options.element.querySelector("input[name]:focus") !== null;

@@ -1,4 +1,5 @@
-// All that one version says about itself.
+// Shows one version on the console's screen Models: its metrics, statement, signals, features and
+// trials, and the form that scores a row. `details` are the `Details` of console/versions.py.
 
 import { linkTo } from "../core/address.js";
 import { html } from "../core/dom.js";
@@ -54,7 +55,7 @@ function metricsBox(version) {
     isNumber: true,
     cell: (metric) => decimal(version.baselines[name][metric]),
   }));
-  const shown = [
+  const tableColumns = [
     {
       title: "Metric",
       wraps: true,
@@ -66,10 +67,12 @@ function metricsBox(version) {
   const about = baselines.length
     ? "On held-out rows, beside what a simple rule gets on the same rows"
     : "On held-out rows. This version has no baseline.";
-  return box("Metrics", { about, level: 3 }, table("Metrics", shown, names));
+  return box("Metrics", { about, level: 3 }, table("Metrics", tableColumns, names));
 }
 
+/** Shows the importance of a Recommender's signals, by group and one by one. */
 function signalsBox(signals) {
+  // The rows are sorted, so the first has the highest importance, which fills its bar.
   const importanceColumn = ([{ importance: highest }]) => ({
     title: "Importance",
     isNumber: true,
@@ -79,11 +82,11 @@ function signalsBox(signals) {
   const groups = [...Map.groupBy(signals, ({ about }) => about)]
     .map(([about, members]) => ({ about, importance: sumOf(members) }))
     .sort((a, b) => b.importance - a.importance);
-  const ofGroups = [
+  const groupColumns = [
     { title: "It goes by", wraps: true, cell: ({ about }) => capitalized(about) },
     importanceColumn(groups),
   ];
-  const ofSignals = [
+  const signalColumns = [
     { title: "Signal", cell: ({ name }) => code(name) },
     importanceColumn(signals),
     { title: "Meaning", wraps: true, cell: ({ meaning }) => capitalized(meaning) },
@@ -92,40 +95,42 @@ function signalsBox(signals) {
   return box(
     "Signals",
     { about: "What decides the order of its lists", level: 3 },
-    table("Groups of signals", ofGroups, groups),
-    html("details", { class: "more" }, summary, table("Signals", ofSignals, signals)),
+    table("Groups of signals", groupColumns, groups),
+    html("details", { class: "more" }, summary, table("Signals", signalColumns, signals)),
   );
 }
 
 function featuresBox(features) {
-  const counted = (title, key) =>
+  // A column that is null for all features is left out.
+  const countColumn = (title, key) =>
     features.some((row) => row[key] !== null) && {
       title,
       isNumber: true,
       cell: (row) => count(row[key]),
     };
   const hasGroups = features.some(({ group }) => group !== features[0].group);
-  const shown = [
+  const tableColumns = [
     { title: "Column", cell: ({ column }) => column },
     { title: "Kind", cell: ({ kind }) => kind },
     hasGroups && { title: "For", cell: ({ group }) => group },
-    counted("Size", "dim"),
-    counted("Ids", "ids"),
-    counted("NULLs", "nulls"),
+    countColumn("Size", "dim"),
+    countColumn("Ids", "ids"),
+    countColumn("NULLs", "nulls"),
   ];
   return box(
     "Features",
     { about: "What became of each column", level: 3 },
-    table("Features", shown, features),
+    table("Features", tableColumns, features),
   );
 }
 
+/** Shows the trials of the version's search for settings. `search` is null if it had none. */
 function trialsBox(search) {
   if (search === null) {
     const advice = ["To search for better settings, add ", code("tune.trials = 20"), "."];
     return box("Trials", { level: 3 }, empty("This version was trained with no search", advice));
   }
-  const rows = search.trials.map((trial, place) => ({ number: place + 1, ...trial }));
+  const rows = search.trials.map((trial, index) => ({ number: index + 1, ...trial }));
   const spelled = (value) => (typeof value === "string" ? value : JSON.stringify(value));
   const settingsOf = ({ settings }) =>
     Object.entries(settings)
@@ -133,7 +138,7 @@ function trialsBox(search) {
       .map(([name, value]) => `${name} = ${spelled(value)}`)
       .join(", ");
   const stateOf = ({ best, state }) => (best ? badge("kept", "good") : state);
-  const shown = [
+  const tableColumns = [
     { title: "Trial", cell: ({ number }) => String(number) },
     { title: "State", cell: stateOf },
     { title: search.metric, isNumber: true, cell: ({ value }) => decimal(value) },
@@ -141,5 +146,5 @@ function trialsBox(search) {
     { title: "Settings", wraps: true, cell: settingsOf },
   ];
   const about = `Its training made ${countOf(rows.length, "trial")}, in this order`;
-  return box("Trials", { about, level: 3 }, table("Trials", shown, rows));
+  return box("Trials", { about, level: 3 }, table("Trials", tableColumns, rows));
 }

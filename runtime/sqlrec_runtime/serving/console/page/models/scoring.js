@@ -1,4 +1,7 @@
-// A form that scores one row with one version. The score follows each change of a field.
+// The console's form "Score a row", which scores one row with one version after each change.
+//
+// The server describes the `fields`, each with a `name`, a `type`, an `example` and `suggestions`.
+// What the reader types is kept in the page's address.
 
 import { change, currentAddress, onAddressChange } from "../core/address.js";
 import { askModel, refusal } from "../core/api.js";
@@ -21,9 +24,12 @@ const TYPES = {
   text: { hint: "Text", input: {} },
 };
 
-let listCount = 0;
+let listCount = 0; // Gives each list of suggestions its own id
 
-/** An empty field is NULL. Text that is no number is sent as it is, and the server names the fault. */
+/**
+ * Returns the value to send for a field. An empty field is NULL.
+ * Text that is no number is sent as it is, and the server names the fault.
+ */
 function valueOfField({ name, type, control }) {
   // A browser gives an impossible or unfinished date as an empty text.
   if (control.validity.badInput) throw refusal(`${name} is unfinished, or is no real date.`);
@@ -37,6 +43,7 @@ function valueOfField({ name, type, control }) {
   return (type === "integer" || type === "number") && isExact ? number : text;
 }
 
+/** Returns a field's `control`, and the `list` of its suggestions if it has any. */
 function controlOf({ name, type, suggestions }) {
   if (type === "boolean") {
     const options = ["", "true", "false"].map((value) =>
@@ -54,7 +61,9 @@ function controlOf({ name, type, suggestions }) {
   };
 }
 
-/** The address has a field's text behind a ":", so that an empty one is kept too. */
+/**
+ * Returns the field's name in the address. Its text there follows a ":", so an empty one is kept.
+ */
 function paramOf({ name }) {
   return `row.${name}`;
 }
@@ -79,6 +88,7 @@ export function scoringBox({ model, version, fields }, lifetime) {
     });
   }
 
+  /** Sets each field to its text in the address, or else to its example, and scores the row. */
   function fillIn() {
     const { params } = currentAddress();
     for (const entry of entries) {
@@ -102,14 +112,14 @@ export function scoringBox({ model, version, fields }, lifetime) {
 
   fillIn();
   onAddressChange(() => result.element.isConnected && fillIn(), lifetime);
-  const shown = entries.map(({ name, type, control, list }) => [
+  const labelled = entries.map(({ name, type, control, list }) => [
     field(name, control, TYPES[type].hint),
     list,
   ]);
   const form = html(
     "div",
     { class: "fields scrolls", oninput: noteChange, onkeyup: fillIn },
-    shown,
+    labelled,
   );
   const tools = button("Fill in the example", reset, { class: "small" });
   const about = "It starts with typical values from the training";
@@ -117,6 +127,7 @@ export function scoringBox({ model, version, fields }, lifetime) {
   return box("Score a row", { about, tools, level: 3 }, form, live);
 }
 
+/** A replacer for JSON.stringify that keeps seven digits, about all that a 32-bit float has. */
 function rounded(_key, value) {
   return typeof value === "number" && !Number.isInteger(value)
     ? Number(value.toPrecision(7))

@@ -1,3 +1,8 @@
+// The console's screen Models: one model's versions, and the details of the chosen version.
+//
+// The address has the `model`, a `version` (a number or an alias) and a `metric`. main.js says how
+// a screen is called. A `Panel` is a region of the screen that is redrawn when its facts change.
+
 import { linkTo } from "../core/address.js";
 import { askModel } from "../core/api.js";
 import { html, refillIfChanged } from "../core/dom.js";
@@ -42,7 +47,8 @@ function open(lifetime) {
     if (tag === null && named === undefined) return details.clear();
     if (!served.versions.includes(chosen)) {
       const isHeld = served.names.some(({ version }) => version.number === chosen);
-      const text = `The store has no ${name}@${tag ?? chosen}.${isHeld ? " This server still answers with it." : ""}`;
+      const absence = `The store has no ${name}@${tag ?? chosen}.`;
+      const text = isHeld ? `${absence} This server still answers with it.` : absence;
       return details.draw(text, () => notice("warning", text));
     }
     details.load([name, chosen], {

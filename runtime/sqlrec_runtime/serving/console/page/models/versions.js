@@ -1,4 +1,5 @@
-// All versions of a model, with one metric beside its baselines.
+// Shows all versions of a model as a table and as a chart, with one metric beside its baselines. A
+// baseline is a simple model's result on the same held-out rows.
 
 import { lineChart } from "../charts/charts.js";
 import { evenPoints } from "../charts/points.js";
@@ -10,11 +11,14 @@ import { box, table } from "../parts/layout.js";
 import { badge, empty, notice } from "../parts/messages.js";
 import { baselineNames, metricNames } from "../parts/versions.js";
 
-export function versionsOf(reply, chosen, asked) {
+/**
+ * Returns both boxes. `reply` is the server's, and `chosen` is the number of the marked version.
+ */
+export function versionsOf(reply, chosen, askedMetric) {
   const { versions, aliases, unreadable } = reply;
   if (!reply.count) return [];
   const metrics = metricNames(versions);
-  const metric = metrics.includes(asked) ? asked : metrics[0];
+  const metric = metrics.includes(askedMetric) ? askedMetric : metrics[0];
   const menu = select((name) => change({ metric: name }), { "aria-label": "Metric" });
   const choices = metrics.map((name) => [name, name]);
   setChoices(menu, choices, metric ?? "");
@@ -30,7 +34,7 @@ export function versionsOf(reply, chosen, asked) {
     isNumber: true,
     cell: ({ baselines }) => decimal(baselines[name]?.[metric]),
   });
-  const shown = [
+  const tableColumns = [
     { title: "Version", cell: link },
     metric && { title: metric, isNumber: true, cell: (row) => decimal(row.metrics[metric]) },
     ...baselineNames(versions).map(baselineColumn),
@@ -49,7 +53,7 @@ export function versionsOf(reply, chosen, asked) {
       "Versions",
       { about, tools: metric && menu },
       unreadable.length > 0 && notice("warning", damage),
-      table("Versions", shown, versions, ({ number }) => number === chosen),
+      table("Versions", tableColumns, versions, ({ number }) => number === chosen),
     ),
     historyBox(versions.toReversed(), metric),
   );
@@ -64,10 +68,10 @@ function historyBox(versions, metric) {
     ({ number, created }) => `Version ${number}, ${moment(new Date(created))}`,
   );
   const ticks = versions.map(({ number }) => `@${number}`);
-  const baseline = (name, place) => ({
+  const baseline = (name, index) => ({
     name: capitalized(name),
     values: versions.map(({ baselines }) => baselines[name]?.[metric]),
-    style: `series-${place + 1} dashed`,
+    style: `series-${index + 1} dashed`,
   });
   const chart = lineChart({
     label: `${metric} of each version`,

@@ -1,4 +1,5 @@
-// How quickly the server has answered, and how often it has failed.
+// The section "Speed and errors" of the console's Overview: how quickly the server has answered,
+// and how often it has failed. The figures are the `Health` of serving/recent_replies.py.
 
 import { barChart, lineChart } from "../charts/charts.js";
 import { pointsOfWindow } from "../charts/points.js";
@@ -19,6 +20,7 @@ const ENDPOINTS = {
   models: "The models' names",
 };
 
+/** Returns a question for `Panel.load`, which polls the period's figures and draws them. */
 export function healthQuestion(period) {
   return {
     ask: async (signal) => (await ask("health", period, signal)).answer,
@@ -86,7 +88,7 @@ function figuresOf({ total, steps, window, endpoints }) {
 
 function endpointTable(endpoints) {
   const rows = Object.entries(endpoints).map(([name, replies]) => ({ name, ...replies }));
-  const shown = [
+  const tableColumns = [
     { title: "For", cell: (row) => ENDPOINTS[row.name] ?? row.name },
     { title: "Requests", isNumber: true, cell: (row) => count(row.requests) },
     { title: "Median", isNumber: true, cell: (row) => milliseconds(row.median_ms) },
@@ -95,5 +97,5 @@ function endpointTable(endpoints) {
     { title: "Failed", isNumber: true, cell: (row) => count(row.failed) },
   ];
   rows.sort((a, b) => b.requests - a.requests);
-  return table("Requests by kind", shown, rows);
+  return table("Requests by kind", tableColumns, rows);
 }

@@ -1,3 +1,9 @@
+// The console's screen Overview: a period's lists and events, what is served, and the server's
+// speed.
+//
+// The address has the `period`, and perhaps one `model` whose lists are counted. main.js says how a
+// screen is called. A `Panel` is a region of the screen that is redrawn when its facts change.
+
 import { change, linkWith } from "../core/address.js";
 import { html, refillIfChanged } from "../core/dom.js";
 import { linkRow, select, setChoices } from "../parts/controls.js";
@@ -24,10 +30,10 @@ function open(lifetime) {
     const period = { name, utc_offset_minutes: -new Date().getTimezoneOffset() };
     refillIfChanged(periods, [name, model], () => periodLinks(name));
 
-    const listers = server.models.filter((each) => each.makes_lists).map((each) => each.name);
-    const choices = [["", "All models"], ...listers.map((each) => [each, each])];
+    const listModels = server.models.filter((each) => each.makes_lists).map((each) => each.name);
+    const choices = [["", "All models"], ...listModels.map((each) => [each, each])];
     setChoices(modelMenu, choices, model ?? "");
-    modelMenu.hidden = !server.is_live || (listers.length < 2 && model === null);
+    modelMenu.hidden = !server.is_live || (listModels.length < 2 && model === null);
 
     if (server.is_live) {
       traffic.load([period, model], trafficQuestion({ ...period, model }, PERIODS[name]));

@@ -1,4 +1,6 @@
-// What each name and alias leads to now.
+// The box "Served now" of the console's Overview: the version behind each model's name and aliases.
+//
+// A row is a `Name` of console/server.py, together with its `model`.
 
 import { linkTo } from "../core/address.js";
 import { html } from "../core/dom.js";
@@ -11,7 +13,7 @@ import { metricNames } from "../parts/versions.js";
 export function servedBox({ models, experiments, rules }) {
   if (!models.length) return noModels();
   const rows = models.flatMap((model) => model.names.map((name) => ({ model, ...name })));
-  const shown = [
+  const tableColumns = [
     { title: "Name", cell: nameOf },
     { title: "Version", cell: versionOf },
     { title: "Trained", cell: (row) => moment(new Date(row.version.created)) },
@@ -23,7 +25,7 @@ export function servedBox({ models, experiments, rules }) {
     "Served now",
     { about: "The version behind each name that your site can ask for" },
     unreadable.map((name) => notice("warning", `${name} cannot be read from the store.`)),
-    table("Served now", shown, rows),
+    table("Served now", tableColumns, rows),
     rulesInForce(rules),
   );
 }
@@ -47,14 +49,15 @@ function versionOf({ model, version, held_version, is_in_store }) {
   ];
 }
 
+/** Returns the version's leading validation metric, followed by its baselines' values. */
 function qualityOf(version) {
   const [metric] = metricNames([version]);
   if (!metric) return NOTHING;
-  const rivals = Object.entries(version.baselines)
+  const baselines = Object.entries(version.baselines)
     .filter(([, metrics]) => metric in metrics)
     .map(([name, metrics]) => ` · ${name} ${decimal(metrics[metric])}`);
-  const own = html("strong", {}, decimal(version.metrics[metric]));
-  return [`${metric} `, own, html("span", { class: "muted" }, rivals)];
+  const value = html("strong", {}, decimal(version.metrics[metric]));
+  return [`${metric} `, value, html("span", { class: "muted" }, baselines)];
 }
 
 function experimentOf(row, experiments) {

@@ -1,4 +1,7 @@
-// What the live store says of a period.
+// The charts and tables of the console's Overview on a period's lists and events.
+//
+// The figures are the `Traffic` of summaries/traffic.py, which adds up the live store. Its `steps`
+// are the bars of the charts. A list has led to an event if an event names its request_id.
 
 import { barChart, lineChart } from "../charts/charts.js";
 import { pointsOfWindow } from "../charts/points.js";
@@ -9,9 +12,10 @@ import { box, columns, table } from "../parts/layout.js";
 import { code, empty } from "../parts/messages.js";
 import { summaryQuestion } from "../parts/summary.js";
 import { titleOf } from "../parts/versions.js";
-import { cardsOfMostShown, mostShownBox } from "./most-shown.js";
+import { fetchMissingCards, mostShownBox } from "./most-shown.js";
 import { trafficTiles } from "./traffic-tiles.js";
 
+/** Returns a question for `Panel.load`. `length` is the period in words, such as "7 days". */
 export function trafficQuestion(body, length) {
   const cards = new Map();
   const question = summaryQuestion("traffic", body, (traffic) =>
@@ -20,7 +24,7 @@ export function trafficQuestion(body, length) {
 
   async function askWithCards(signal) {
     const reply = await question.ask(signal);
-    await cardsOfMostShown(reply.summary?.most_shown ?? [], cards, signal);
+    await fetchMissingCards(reply.summary?.most_shown ?? [], cards, signal);
     return reply;
   }
 
@@ -46,7 +50,7 @@ function draw(traffic, { model }, length, cards) {
     html("div", {}, trafficTiles(traffic, model), html("p", { class: "as-of" }, asOf)),
     columns(listsBox(traffic, points), eventsBox(traffic, points)),
     total.lists > 0 && [
-      columns(followedBox(traffic, points), mostShownBox(traffic.most_shown, cards)),
+      columns(ledToEventBox(traffic, points), mostShownBox(traffic.most_shown, cards)),
       versionsBox(traffic),
     ],
   ];
@@ -72,7 +76,7 @@ function eventsBox({ kinds }, points) {
   return box("Events", { about: "What users did, by kind" }, chart);
 }
 
-function followedBox({ steps, events_name_lists }, points) {
+function ledToEventBox({ steps, events_name_lists }, points) {
   const values = steps.map((step) => ratio(step.led_to_event, step.lists));
   const series = [{ name: "Led to an event", values }];
   const label = "Lists that led to an event, over time";
@@ -90,14 +94,14 @@ function followedBox({ steps, events_name_lists }, points) {
 function versionsBox({ versions, total, events_name_lists }) {
   const link = (row) =>
     html("a", { href: linkTo("models", { model: row.model, version: row.version }) }, titleOf(row));
-  const followed = (row) => percent(events_name_lists ? row.led_to_event / row.lists : null);
-  const shown = [
+  const ledToEventShare = (row) => percent(events_name_lists ? row.led_to_event / row.lists : null);
+  const tableColumns = [
     { title: "Version", cell: link },
     { title: "Lists", isNumber: true, cell: (row) => count(row.lists) },
     { title: "Share", isNumber: true, cell: (row) => percent(row.lists / total.lists) },
-    { title: "Led to an event", isNumber: true, cell: followed },
+    { title: "Led to an event", isNumber: true, cell: ledToEventShare },
   ];
   const about =
-    "They may serve other users and times, so only an experiment can tell which is better";
-  return box("Versions at work", { about }, table("Lists by version", shown, versions));
+    "Versions may serve different users and times, so only an experiment can tell which is better";
+  return box("Versions at work", { about }, table("Lists by version", tableColumns, versions));
 }

@@ -1,7 +1,10 @@
+// The console's basic controls: labelled fields, buttons, menus and rows of links.
+
 import { html, refillIfChanged } from "../core/dom.js";
 
-let fieldCount = 0;
+let fieldCount = 0; // Gives each control its own id
 
+/** Wraps a control with its label, and with a hint below it. */
 export function field(label, control, hint = null) {
   fieldCount += 1;
   control.id = `field-${fieldCount}`;
@@ -19,11 +22,15 @@ export function button(content, onclick, attributes = {}) {
   return html("button", { type: "button", onclick, ...attributes }, content);
 }
 
+/** Returns an empty menu, which `setChoices` fills. */
 export function select(onChoice, attributes = {}) {
   return html("select", { ...attributes, onchange: (event) => onChoice(event.target.value) });
 }
 
-/** `choices` are pairs of a value and its text. A value from the address is shown even if it is none of them. */
+/**
+ * Fills a menu with pairs of a value and its text, and selects `value`.
+ * A value that is none of the choices, as one from the address may be, is added to them.
+ */
 export function setChoices(menu, choices, value) {
   const isOffered = choices.some(([each]) => String(each) === value);
   const all = isOffered ? choices : [...choices, [value, value]];

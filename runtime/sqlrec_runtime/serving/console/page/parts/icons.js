@@ -1,3 +1,5 @@
+// The console's icons, as inline SVG. They are decoration, so screen readers skip them.
+
 import { svg } from "../core/dom.js";
 
 // Strokes on a grid of 20 by 20

@@ -1,11 +1,14 @@
-// An item, as a card or as a line. The server sends its values as text.
+// Shows an item in the console, as a large card or as a line.
+//
+// `card` is the `Card` of console/cards.py: the item's `key` (its id as text), `title`, `image`,
+// and `values` as pairs of a column's name and its text.
 
 import { html } from "../core/dom.js";
 
-const SHOWN_VALUES = 4;
-const TINTS = 6;
+const SHOWN_VALUES = 5; // Any further ones are folded away.
+const TINTS = 6; // The colours series-0 to series-5
 
-/** Its image or, if it has none or that fails to load, its first letter. */
+/** Returns the item's image or, if it has none or that fails to load, its first letter. */
 function picture({ image, title, key }) {
   const tint = [...key].reduce((sum, letter) => sum + letter.codePointAt(0), 0) % TINTS;
   const letter = title.match(/[\p{L}\p{N}]/u)?.[0] ?? "";
@@ -19,7 +22,7 @@ function picture({ image, title, key }) {
   return frame;
 }
 
-/** So that Action|Comedy wraps between its parts. */
+/** Lets a text wrap after its separators, as in Action|Comedy. */
 function breakable(text) {
   return text.split(/(?<=[|,;/])/).map((part) => [part, html("wbr", {})]);
 }
@@ -28,10 +31,10 @@ function valuesOf(card) {
   const pair = ([name, text]) =>
     html("div", {}, html("dt", {}, name), html("dd", {}, breakable(text)));
   const values = card.title === card.key ? card.values : [...card.values, ["id", card.key]];
-  const further = values.slice(SHOWN_VALUES + 1);
+  const further = values.slice(SHOWN_VALUES);
   const summary = html("summary", {}, `${further.length} more`);
   return [
-    html("dl", { class: "values" }, values.slice(0, SHOWN_VALUES + 1).map(pair)),
+    html("dl", { class: "values" }, values.slice(0, SHOWN_VALUES).map(pair)),
     further.length > 0 &&
       html("details", {}, summary, html("dl", { class: "values" }, further.map(pair))),
   ];

@@ -1,7 +1,11 @@
-// Boxes, tiles and tables.
+// The building blocks of the console's screens: boxes, columns, tiles, tables and meters.
 
 import { html } from "../core/dom.js";
 
+/**
+ * Returns a titled box. `about` stands under the title, `tools` beside it, and `level` is its h
+ * level.
+ */
 export function box(title, { about = null, tools = null, level = 2 }, ...content) {
   const heading = html("div", {}, html(`h${level}`, {}, title), about && html("p", {}, about));
   return html(
@@ -16,7 +20,9 @@ export function columns(...boxes) {
   return html("div", { class: "columns" }, boxes);
 }
 
-/** Each has a `label` and a `value`, and may have a `change` and a `note`. */
+/**
+ * Returns a row of figures. Each has a `label` and a `value`, and may have a `change` and a `note`.
+ */
 export function tiles(figures) {
   const tile = ({ label, value, change = null, note = null }) =>
     html(
@@ -30,18 +36,24 @@ export function tiles(figures) {
 }
 
 /**
- * Each column has a `title` and a `cell(row)`, and may be `isNumber` or `wraps`.
- * The first one names the rows.
+ * Returns a table that can scroll. `isCurrent(row)` marks a row.
+ * Each column has a `title` and a `cell(row)`, and may set `isNumber` or `wraps`. A column that is
+ * false is left out. The first column names the rows.
  */
 export function table(label, tableColumns, rows, isCurrent = () => false) {
   const shown = tableColumns.filter(Boolean);
   const classOf = (column) => (column.isNumber ? "number" : column.wraps && "wraps");
   const heading = (column) => html("th", { scope: "col", class: classOf(column) }, column.title);
-  const cell = (row) => (column, place) =>
-    place === 0
-      ? html("th", { scope: "row", class: classOf(column) }, column.cell(row))
-      : html("td", { class: classOf(column) }, column.cell(row));
-  const line = (row) => html("tr", { class: isCurrent(row) && "current" }, shown.map(cell(row)));
+
+  function line(row) {
+    const cells = shown.map((column, index) =>
+      index === 0
+        ? html("th", { scope: "row", class: classOf(column) }, column.cell(row))
+        : html("td", { class: classOf(column) }, column.cell(row)),
+    );
+    return html("tr", { class: isCurrent(row) && "current" }, cells);
+  }
+
   return html(
     "div",
     { class: "scrolls table", role: "group", "aria-label": label, tabindex: 0 },

@@ -1,4 +1,5 @@
-// What a part of a screen says when it has no figures to show, and other short texts.
+// The console's short messages: badges, notices, and what a region says while it waits, has failed
+// or has nothing to show.
 
 import { html } from "../core/dom.js";
 
@@ -22,6 +23,10 @@ export function empty(title, ...advice) {
   return html("div", { class: "empty" }, html("strong", {}, title), html("p", {}, advice));
 }
 
+/**
+ * Returns a spinner, or a bar if `progress` is above 0. With none given, the text changes after a
+ * while.
+ */
 export function waiting(text = "Loading…", progress = null) {
   const label = html("span", {}, text);
   if (progress === null) {
@@ -33,7 +38,10 @@ export function waiting(text = "Loading…", progress = null) {
   return html("div", { class: "waiting", role: "status" }, sign, label);
 }
 
-/** A request that was refused would only be refused again. */
+/**
+ * Shows an error, with a button that calls `retry`. A refused request gets none: it would fail
+ * again.
+ */
 export function failure(error, retry) {
   const message = notice("bad", error.message);
   if (retry && !error.isRefusal) {
@@ -42,6 +50,7 @@ export function failure(error, retry) {
   return message;
 }
 
+/** Says that the server must be started with --live to show `what`. */
 export function notLive(what) {
   return empty(
     "This server is not live",

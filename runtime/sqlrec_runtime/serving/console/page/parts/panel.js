@@ -1,27 +1,33 @@
-// A part of a screen that is filled from the server. It never shows the answer to an earlier question.
+// A `Panel` is a region of one of the console's screens that is filled from the server.
+//
+// Its screen tells it the facts that its content depends on, such as a model's name. When those
+// change, it cancels its request and starts another, so it never shows the answer to an earlier
+// question for long. It also shows the waiting and the failures, and polls if asked to.
 
-import { focusAt, html, placeOfFocus, refill } from "../core/dom.js";
+import { focusAt, html, indexOfFocus, refill } from "../core/dom.js";
 import { repeat, sleep } from "../core/repeat.js";
 import { failure, notice, waiting } from "./messages.js";
 
 // A quick answer replaces the old one with no flicker in between.
 const GRACE_MS = 200;
 const RETRY_MS = 3000;
+// A panel is not redrawn by polling until the reader has left it alone for this long.
 const LEFT_ALONE_MS = 3000;
+const LEFT_ALONE_WITH_SELECTION_MS = 30_000;
 
 export class Panel {
   element = html("div", { class: "panel" });
   #lifetime;
-  #key;
-  #current = new AbortController();
+  #key; // The facts, as JSON
+  #current = new AbortController(); // Cancels the present question
   #question = null;
-  #reply = null;
-  #fault = null;
-  #drawn = null;
+  #reply = null; // The latest that came
+  #fault = null; // The error of the last request, if it failed
+  #drawn = null; // What is on the screen, as JSON
   #lastUsed = Number.NEGATIVE_INFINITY;
   #focusBeforeWaiting = -1;
 
-  /** It stops asking once `lifetime` is aborted. */
+  /** The panel stops asking once `lifetime` is aborted. */
   constructor(lifetime) {
     this.#lifetime = lifetime;
     const noteUse = (event) => {
@@ -34,7 +40,7 @@ export class Panel {
     }
   }
 
-  /** Shows what needs no request. `facts` are all that it depends on. */
+  /** Shows `draw()`, which needs no request, if the facts have changed. */
   draw(facts, draw) {
     if (this.#begin(facts)) this.#fill(draw());
   }
@@ -44,8 +50,12 @@ export class Panel {
   }
 
   /**
-   * Shows `draw(await ask(signal))`, and asks again only when the facts change or after `pause(reply)`.
-   * `view` is whatever else `draw` depends on, and `delayMs` lets typing go on first.
+   * Asks a question if the facts have changed, and shows its answer. The question has:
+   * - `ask(signal)`, which fetches the reply.
+   * - `draw(reply)`, which returns the elements to show.
+   * - `pause(reply)`, if it polls: the milliseconds until it asks again.
+   * - `view`, if `draw` depends on more than the reply. A change redraws without asking.
+   * - `delayMs`, if it is to wait before asking, so that typing can go on.
    */
   load(facts, question) {
     const isNew = this.#begin(facts);
@@ -56,6 +66,7 @@ export class Panel {
     else if (this.#reply !== null) this.#show();
   }
 
+  /** Returns whether the facts are new. If they are, it cancels the present question. */
   #begin(facts) {
     const key = JSON.stringify([facts]);
     if (key === this.#key) return false;
@@ -64,6 +75,7 @@ export class Panel {
     return true;
   }
 
+  /** Asks the question, and goes on polling or retrying until it is cancelled. */
   async #run() {
     const { ask, pause = () => null, delayMs = 0 } = this.#question;
     this.#current.abort();
@@ -88,12 +100,14 @@ export class Panel {
       this.#fault = fault;
       this.#show();
       if (fault === null) return pause(reply);
-      // A version that failed to load would otherwise be loaded again and again.
+      // Only the reader retries these. Otherwise a version that fails to load would be loaded again
+      // and again.
       const waitsForTheReader = fault.isRefusal || (fault.isFromServer && !this.#question.pause);
       return waitsForTheReader ? null : RETRY_MS;
     });
   }
 
+  /** Draws the reply or the failure, unless just that is on the screen already. */
   #show() {
     const { draw, view } = this.#question;
     const fault = this.#fault;
@@ -105,20 +119,21 @@ export class Panel {
     this.#fill([warning, draw(this.#reply)]);
   }
 
-  /** New figures wait for someone who is reading a chart, or copying some text. */
+  /** Whether someone is reading a chart or copying text here, so that new figures should wait. */
   #isInUse() {
     const selection = getSelection();
     const isSelected = !selection.isCollapsed && this.element.contains(selection.anchorNode);
-    return performance.now() - this.#lastUsed < LEFT_ALONE_MS * (isSelected ? 10 : 1);
+    const patience = isSelected ? LEFT_ALONE_WITH_SELECTION_MS : LEFT_ALONE_MS;
+    return performance.now() - this.#lastUsed < patience;
   }
 
-  /** It keeps its height, so that the page does not jump, and later gives the focus back. */
+  /** Shows a spinner. The panel keeps its height, and `#fill` later gives the focus back. */
   #showWaiting() {
     const { offsetHeight } = this.element;
-    const focus = Math.max(placeOfFocus(this.element), this.#focusBeforeWaiting);
+    const focus = Math.max(indexOfFocus(this.element), this.#focusBeforeWaiting);
     this.#fill(waiting());
     this.#focusBeforeWaiting = focus;
-    this.element.style.minHeight = `${offsetHeight}px`;
+    this.element.style.minHeight = `${offsetHeight}px`; // So that the page does not jump
   }
 
   #fill(content) {

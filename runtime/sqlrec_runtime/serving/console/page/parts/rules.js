@@ -1,7 +1,9 @@
+// The console's note on the rules that `sqlrec serve` applies to every list.
+
 import { html } from "../core/dom.js";
 import { code } from "./messages.js";
 
-/** The server's --where and --score, which no request can lift. */
+/** Shows the server's --where and --score, which no request can lift. Returns null without any. */
 export function rulesInForce({ where, score }) {
   if (!where && !score) return null;
   return html(

@@ -1,4 +1,5 @@
-// What stands around every screen: the links to the screens, the theme, and news of the server.
+// The frame around every screen of the console: the links to the screens, the switch of the theme,
+// and the server's status.
 
 import { linkTo } from "../core/address.js";
 import { html, refillIfChanged } from "../core/dom.js";
@@ -7,6 +8,9 @@ import { badge, notice } from "./messages.js";
 
 const THEME_KEY = "sqlrec theme";
 
+/**
+ * Fills the page's body. Returns `main`, the element for a screen, and methods to update the frame.
+ */
 export function buildShell(screens) {
   const links = Object.entries(screens).map(([name, { title }]) =>
     html("a", { href: linkTo(name), "data-screen": name }, icon(name), title),
@@ -56,7 +60,7 @@ export function buildShell(screens) {
   };
 }
 
-/** The page follows the system's theme until this is pressed. */
+/** Returns the switch between light and dark. Until it is pressed, the page follows the system. */
 function themeButton() {
   const root = document.documentElement;
   const system = matchMedia("(prefers-color-scheme: dark)");
@@ -65,6 +69,7 @@ function themeButton() {
   function toggle() {
     const ofSystem = system.matches ? "dark" : "light";
     const next = (root.dataset.theme || ofSystem) === "dark" ? "light" : "dark";
+    // Switching to the system's own theme makes the page follow the system again.
     root.dataset.theme = next === ofSystem ? "" : next;
     localStorage.setItem(THEME_KEY, root.dataset.theme);
   }

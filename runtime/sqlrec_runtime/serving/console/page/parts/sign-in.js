@@ -1,8 +1,11 @@
+// The form that asks for the server's token, which the console shows after a reply with status 401.
+
 import { setToken } from "../core/api.js";
 import { html } from "../core/dom.js";
 import { field } from "./controls.js";
 import { code, notice } from "./messages.js";
 
+/** `wasRefused` says that an earlier token was wrong. `onSignedIn` is called once one is stored. */
 export function signInForm(wasRefused, onSignedIn) {
   const token = html("input", { type: "password", required: true, autocomplete: "off" });
 

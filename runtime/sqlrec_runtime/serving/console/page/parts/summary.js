@@ -1,19 +1,25 @@
-// A summary of the live store. The server answers at once with its latest, and makes a newer one meanwhile.
+// Polls a summary of the live store, such as a period's traffic or an experiment's result.
+//
+// Computing one may take long. So the server answers at once with its latest `summary`, or null,
+// and makes a newer one meanwhile. `progress` runs from 0 to 1 while it does, and is otherwise
+// null.
 
 import { ask } from "../core/api.js";
 import { failure, notice, waiting } from "./messages.js";
 
-const FOLLOW_MS = 4000;
-const WATCH_MS = 400;
+const USUAL_PAUSE_MS = 4000;
+const QUICK_PAUSE_MS = 400; // While a summary is awaited
 
-/** A question for `Panel.load`. `isWhole` is false while more of a summary is to come. */
+/** Returns a question for `Panel.load`. `isWhole(summary)` is false while more of it is to come. */
 export function summaryQuestion(route, body, draw, isWhole = () => true) {
   let isAwaited = true;
   return {
     async ask(signal) {
       const { summary, progress, error } = (await ask(route, body, signal)).answer;
-      // After a long pause, one quick look fetches the summary that this request has set off.
-      isAwaited = progress !== null && (summary === null || !isWhole(summary) || !isAwaited);
+      const isIncomplete = summary === null || !isWhole(summary);
+      // A request after the usual pause sets off a newer summary, which one quick poll fetches.
+      const followsUsualPause = !isAwaited;
+      isAwaited = progress !== null && (isIncomplete || followsUsualPause);
       return { summary, error, progress: summary === null ? progress : null };
     },
     draw({ summary, error, progress }) {
@@ -24,6 +30,6 @@ export function summaryQuestion(route, body, draw, isWhole = () => true) {
         ? failure({ message: error })
         : waiting("Reading the live store…", progress ?? 0);
     },
-    pause: () => (isAwaited ? WATCH_MS : FOLLOW_MS),
+    pause: () => (isAwaited ? QUICK_PAUSE_MS : USUAL_PAUSE_MS),
   };
 }

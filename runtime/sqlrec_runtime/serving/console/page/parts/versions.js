@@ -1,14 +1,21 @@
-// How versions and their metrics are named on every screen.
+// How the console names model versions and their metrics, on every screen.
 
 export function titleOf({ model, version }) {
   return `${model}@${version}`;
 }
 
-/** The names of the metrics that any of these versions has. The one to lead with comes first. */
+/**
+ * Returns the metrics that any of these versions has. NDCG and AUC come first, and the loss last.
+ */
 export function metricNames(versions) {
   const hasValue = ([, value]) => value !== null;
   const pairs = versions.flatMap(({ metrics }) => Object.entries(metrics).filter(hasValue));
-  const merit = (name) => /^(ndcg|auc)/i.test(name) - (name === "loss");
+
+  function merit(name) {
+    if (/^(ndcg|auc)/i.test(name)) return 1;
+    return name === "loss" ? -1 : 0;
+  }
+
   return [...new Set(pairs.map(([name]) => name))].sort((a, b) => merit(b) - merit(a));
 }
 
@@ -16,10 +23,15 @@ export function baselineNames(versions) {
   return [...new Set(versions.flatMap(({ baselines }) => Object.keys(baselines)))];
 }
 
-/** The name to open a model on. Where its bare name means the newest version, that is prod if it has one. */
+/**
+ * Returns the entry of `model.names` that a screen opens on. That is the first, which the bare name
+ * stands for. But where the bare name just means the newest version, it is the alias prod if any.
+ */
 export function usualNameOf(model) {
-  const isBare = model?.default === model?.name;
-  return (isBare && model?.names.find(({ alias }) => alias === "prod")) || model?.names[0];
+  if (model === undefined) return undefined;
+  const meansNewest = model.default === model.name;
+  const prod = model.names.find(({ alias }) => alias === "prod");
+  return meansNewest && prod ? prod : model.names[0];
 }
 
 const MEANINGS = {
@@ -38,7 +50,7 @@ const MEANINGS = {
   r2: "The share of the variation that it explains",
 };
 
-/** Only the usual metrics have one. */
+/** Explains a metric such as ndcg@10 in a sentence, or returns null for an unusual one. */
 export function meaningOf(metric) {
   const [name] = metric.split("@");
   return Object.hasOwn(MEANINGS, name) ? MEANINGS[name] : null;

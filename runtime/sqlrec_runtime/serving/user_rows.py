@@ -1,4 +1,8 @@
-"""The row of the user who asks for a list: their id, their stored columns and the context."""
+"""Builds the one-row table of the user who asks for a list, which rules and rankers read.
+
+The row has the user's id, their columns from the table of users (--users), and the request's
+context, which holds more columns and overrides the stored ones. A guest is a visitor with no id.
+"""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -8,18 +12,18 @@ import pyarrow as pa
 from sqlrec_runtime.data.id_table import IdTable
 from sqlrec_runtime.features.encoded import Tally
 from sqlrec_runtime.recommending.models import ListModel, RowModel
-from sqlrec_runtime.serving.asking import table_of_ids
+from sqlrec_runtime.serving.list_args import table_of_ids
 from sqlrec_runtime.spec.values.names import ColumnNames
 
 Columns = Mapping[str, pa.Array | pa.ChunkedArray]
 
-# Ids that no user has
+# A guest gets one of these ids, which no real user has.
 _GUEST_TEXT = "\0guest"
 _GUEST_NUMBER = -(2**53)
 
 
-class AskingUsers:
-    """`table` gives the users' columns, as --users does."""
+class UserRows:
+    """Builds users' rows for one model. `table` is the table of users, if there is one."""
 
     def __init__(self, model: ListModel, table: pa.Table | None) -> None:
         assert model.columns is not None
@@ -28,23 +32,28 @@ class AskingUsers:
         self._users: IdTable | None = None
         if table is not None:
             ids = ColumnNames(table.column_names).bind_all(self._names, "The table of users")
-            others = [name for name in table.column_names if name not in ids.values()]
-            self._users = IdTable.of(table, self._names, others, model.id_rule)[0]
+            other_columns = [name for name in table.column_names if name not in ids.values()]
+            self._users = IdTable.of(table, self._names, other_columns, model.id_rule)[0]
 
     @property
     def columns(self) -> list[str]:
         return [] if self._users is None else self._users.table.column_names
 
     def id_of(self, user: object) -> pa.Table:
+        """Returns a one-row table of the user's id columns. None stands for a guest."""
         return self._guest if user is None else table_of_ids(self._names, [user], "user")
 
     def row_of(self, user_id: pa.Table, context: Columns) -> pa.Table:
+        """Returns the user's whole row: their stored columns, the context and the id."""
         if not context and self._users is None:
             return user_id
         return _merged(self._stored_columns(user_id), context, _columns_of(user_id))
 
-    def nobody(self, context: Columns) -> pa.Table:
-        """For similar items. It has a guest's columns, so that one rule serves both kinds of list."""
+    def row_without_user(self, context: Columns) -> pa.Table:
+        """Returns the row for a list of similar items, which has no user.
+
+        It has the users' columns as NULLs, so that one rule serves both kinds of list.
+        """
         nulls = {}
         if self._users is not None:
             nulls = {field.name: pa.nulls(1, field.type) for field in self._users.table.schema}
@@ -59,29 +68,28 @@ class AskingUsers:
         if not isinstance(model, RowModel):
             return False
         encoder = model.scorer.encoder
-        of_the_id = [
-            each for each, names in encoder.reads.items() if set(names) <= set(self._names)
+        id_features = [
+            feature for feature, names in encoder.reads.items() if set(names) <= set(self._names)
         ]
+        # Encoding the id counts into the tally whether the model's vocabularies have it.
         tally = Tally()
         bound = ColumnNames(user_id.column_names).bind_all(self._names)
         columns = {name: user_id[spelling].combine_chunks() for name, spelling in bound.items()}
-        encoder.parts(columns, tally, of_the_id)
+        encoder.parts(columns, tally, id_features)
         return bool(tally.values.total()) and not tally.unseen.total()
 
     @cached_property
     def _guest(self) -> pa.Table:
-        """It has the types of real ids, since a rule may compare it, or a model read it as a number."""
-        known = self._model.log.users if self._model.log is not None else self._users
-        ids = [
-            _GUEST_NUMBER
-            if known is not None and _is_number(known.table[name].type)
-            else _GUEST_TEXT
-            for name in self._names
-        ]
-        return table_of_ids(self._names, [ids], "user")
+        """A guest's id, in the types of real ids: a rule may compare it, or a model read it as a number."""
+        known_users = self._model.log.users if self._model.log is not None else self._users
+        parts = []
+        for name in self._names:
+            is_number = known_users is not None and _is_number(known_users.table[name].type)
+            parts.append(_GUEST_NUMBER if is_number else _GUEST_TEXT)
+        return table_of_ids(self._names, [parts], "user")
 
     def _stored_columns(self, user_id: pa.Table) -> Columns:
-        """The user's row of the table of users, which is NULL for one who is not there."""
+        """Returns the user's row in the table of users. It is all NULL for one who is not there."""
         if self._users is None:
             return {}
         log = self._model.log
@@ -89,8 +97,12 @@ class AskingUsers:
         return _columns_of(self._users.table.take(pa.array(numbers, mask=numbers < 0)))
 
 
-def _is_number(kind: pa.DataType) -> bool:
-    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+def _is_number(arrow_type: pa.DataType) -> bool:
+    return (
+        pa.types.is_integer(arrow_type)
+        or pa.types.is_floating(arrow_type)
+        or pa.types.is_decimal(arrow_type)
+    )
 
 
 def _columns_of(table: pa.Table) -> Columns:
@@ -98,6 +110,9 @@ def _columns_of(table: pa.Table) -> Columns:
 
 
 def _merged(*sources: Columns) -> pa.Table:
-    """One table, where a later source replaces a column whose name differs at most in case."""
-    by_lower = {name.lower(): (name, column) for each in sources for name, column in each.items()}
-    return pa.table(dict(by_lower.values()))
+    """Joins columns into a table. A later one replaces an earlier one of its name, in any case."""
+    by_lower_name = {}
+    for source in sources:
+        for name, column in source.items():
+            by_lower_name[name.lower()] = name, column
+    return pa.table(dict(by_lower_name.values()))
