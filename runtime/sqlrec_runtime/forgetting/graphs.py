@@ -1,6 +1,8 @@
-"""Empties users' rows in the graph that a GraphFilter or a ChebyCF keeps.
+"""For FORGET: empties users' rows in the user-item graph that a GraphFilter or a ChebyCF stores.
 
-The rows are shuffled and carry no id, so a row is known by the items in it.
+The graph is a sparse matrix of shape (users, items), scaled by the users' and the items' degrees.
+Its rows are shuffled and carry no id. So a user's row is recognized by comparing its items with
+that user's events in the stored log.
 """
 
 import numpy as np
@@ -19,8 +21,13 @@ _ROWS_AT_A_TIME = 64
 def erase_from_graphs(
     stored: StoredModel, rewrite: Rewrite, log: EventLog, is_erased: np.ndarray
 ) -> None:
-    """Of the model itself, and of a Recommender's members. `is_erased` is a mask of the log's users."""
-    folders = [f.removesuffix(_GRAPH_FILE) for f in stored.files("") if f.endswith(_GRAPH_FILE)]
+    """Empties the erased users' rows in every graph of a version, also in a Recommender's members.
+
+    `is_erased` is a mask over the log's users.
+    """
+    folders = [
+        file.removesuffix(_GRAPH_FILE) for file in stored.files("") if file.endswith(_GRAPH_FILE)
+    ]
     for folder in folders:
         data, indices, indptr, shape = (
             map_array(stored, f"{folder}/graph.{part}.npy")
@@ -37,7 +44,7 @@ def erase_from_graphs(
 
 
 def _item_roots(stored: StoredModel, folder: str) -> np.ndarray:
-    """The roots of the items' degrees, by which the graph's columns were divided."""
+    """Returns the square roots of the items' degrees, by which the graph's columns were divided."""
     if f"{folder}/roots.npy" in stored.manifest.files:
         return map_array(stored, f"{folder}/roots.npy")
     return power_of(map_array(stored, f"{folder}/degrees.npy"), 0.5)
@@ -46,7 +53,7 @@ def _item_roots(stored: StoredModel, folder: str) -> np.ndarray:
 def _rows_of_users(
     graph: sparse.csr_array, roots: np.ndarray, log: EventLog, is_erased: np.ndarray
 ) -> np.ndarray:
-    """A mask of the graph's rows."""
+    """Returns a mask of the graph's rows that belong to the erased users."""
     strengths = log.liked.strengths(len(log.items))
     expected = scaled(strengths, power_of(strengths.sum(axis=1), -0.5), power_of(roots, -1))
     row_keys = _item_set_keys(graph)
@@ -68,33 +75,33 @@ def _rows_of_users(
     partial = np.flatnonzero(~np.isin(row_keys, user_keys) & (np.diff(graph.indptr) > 0))
     if len(partial):
         events = log.histories
-        met = sparse.csr_array(
+        user_items = sparse.csr_array(
             (np.ones(len(events.items), bool), (events.rows, events.items)), expected.shape
         )
-        suspects = partial[_lie_within(graph[partial], met[np.flatnonzero(is_erased)])]
+        suspects = partial[_lie_within(graph[partial], user_items[np.flatnonzero(is_erased)])]
         # A row that another user's events also explain says nothing that the log does not.
-        is_explained = _lie_within(graph[suspects], met[np.flatnonzero(~is_erased)])
+        is_explained = _lie_within(graph[suspects], user_items[np.flatnonzero(~is_erased)])
         is_emptied[suspects[~is_explained]] = True
     return is_emptied
 
 
 def _item_set_keys(matrix: sparse.csr_array) -> np.ndarray:
-    """For each row, a hash of the set of its columns."""
+    """Returns, for each row, a hash of the set of its columns."""
     item_keys = np.random.default_rng(0).integers(0, 2**64, matrix.shape[1], np.uint64)
     totals = np.append(np.uint64(0), np.cumsum(item_keys[matrix.indices]))
     return np.diff(totals[matrix.indptr])
 
 
 def _lie_within(rows: sparse.csr_array, users: sparse.csr_array) -> np.ndarray:
-    """For each row, whether one of the users has all of its items."""
+    """Returns, for each row, whether a single one of the users has all of the row's items."""
     by_item = sparse.csr_array(users.T, dtype=np.int32)
     is_within = np.zeros(rows.shape[0], bool)
     for start in range(0, len(is_within), _ROWS_AT_A_TIME):
-        some = rows[start : start + _ROWS_AT_A_TIME]
+        block = rows[start : start + _ROWS_AT_A_TIME]
         ones = sparse.csr_array(
-            (np.ones(some.nnz, np.int32), some.indices, some.indptr), some.shape
+            (np.ones(block.nnz, np.int32), block.indices, block.indptr), block.shape
         )
         shared = (ones @ by_item).tocoo()
-        is_whole = shared.data == np.diff(some.indptr)[shared.row]
+        is_whole = shared.data == np.diff(block.indptr)[shared.row]
         is_within[start + shared.row[is_whole]] = True
     return is_within

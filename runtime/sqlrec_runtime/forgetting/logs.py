@@ -1,4 +1,4 @@
-"""Takes users and their events out of a version's log."""
+"""For FORGET: takes users and their events out of the event log that a model version stores."""
 
 from dataclasses import replace
 
@@ -13,15 +13,20 @@ from sqlrec_runtime.recommending.signals.signals import Signals
 from sqlrec_runtime.store.rewriting import Rewrite
 from sqlrec_runtime.store.stored import StoredModel
 
-_NOBODY = 1  # A fingerprint for the index. No id is known to have it, and NULL's is 0.
+_NOBODY = 1  # The placeholder user's fingerprint. No id is known to have it, and NULL's is 0.
 
 
 def erase_from_log(
     stored: StoredModel, rewrite: Rewrite, log: EventLog, is_erased: np.ndarray
 ) -> None:
-    """`is_erased` is a mask of the log's users. The items keep their numbers and their shares."""
+    """Saves the log without the users that the mask `is_erased` marks.
+
+    The items keep their numbers and their shares of users, so that other users' lists do not
+    change.
+    """
     if not any(file.endswith("/signals.json") for file in stored.files("")):
-        # A ranker's signals are counted from the log on loading, and would shift for everyone.
+        # A ranker's signals are counted from the log on loading, and would shift for everyone. So
+        # they are saved as they stand.
         Signals.of(log).save(rewrite, KEPT_SIGNALS)
     _without_users(log, is_erased).save(rewrite)
 
@@ -29,12 +34,13 @@ def erase_from_log(
 def _without_users(log: EventLog, is_erased: np.ndarray) -> EventLog:
     is_kept_event = ~is_erased[log.histories.rows]
 
-    def kept(values: np.ndarray | None) -> np.ndarray | None:
+    def of_kept_events(values: np.ndarray | None) -> np.ndarray | None:
         return None if values is None else values[is_kept_event]
 
     histories = log.histories.filter(is_kept_event)
     if is_erased.all():
-        # A log with no users means a model that keeps no events, and that refuses a list without GIVEN.
+        # One placeholder user stays. A log with no users would mean a model that keeps no events,
+        # and such a model refuses to make a list without GIVEN.
         users = _nobody(log.users)
         starts = Histories.empty(1).starts
     else:
@@ -44,13 +50,13 @@ def _without_users(log: EventLog, is_erased: np.ndarray) -> EventLog:
         log,
         users=users,
         histories=replace(histories, starts=starts),
-        times=kept(log.times),
-        kinds=kept(log.kinds),
-        confidences=kept(log.confidences),
+        times=of_kept_events(log.times),
+        kinds=of_kept_events(log.kinds),
+        confidences=of_kept_events(log.confidences),
     )
 
 
 def _nobody(ids: IdTable) -> IdTable:
-    """One row of NULLs, which no id finds."""
+    """Returns a table of one placeholder user, whose columns are NULL and whom no id matches."""
     table = ids.table.take(pa.nulls(1, pa.int32()))
     return replace(ids, table=table, index=np.array([[_NOBODY], [0]], np.uint64))

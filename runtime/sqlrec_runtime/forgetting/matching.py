@@ -1,4 +1,9 @@
-"""Tells which stored values are the ids to forget, by the model's rule for equal ids."""
+"""For FORGET: tells which stored values are the ids to erase.
+
+Ids are compared as text, spelled by the rule for equal ids that the version was trained with (its
+`id_rule`). A *second try* matches an id that is not known as written to a known id of another
+spelling, such as 3 to '3.0'.
+"""
 
 from collections.abc import Callable
 
@@ -15,12 +20,15 @@ from sqlrec_runtime.data.values import plain
 
 
 class ErasedIds:
-    """The ids to erase from one column of one version. It notes which of them it has met."""
+    """The ids to erase from one column of one version. `is_found` marks those met in its files."""
 
     def __init__(
         self, ids: pa.Array, typical: pa.Array, id_rule: int, known: Callable[[], pa.Array]
     ) -> None:
-        """`typical` has the column's type in training, and `known` gives all its stored ids as text.
+        """Spells `ids` as the model does.
+
+        `typical` holds sample values with the column's type in training. `known` returns all the
+        column's stored ids as text.
 
         An id gets a second try only if its type differs from the column's. Otherwise forgetting
         '10.10' would erase '10.1', who is someone else.
@@ -37,7 +45,7 @@ class ErasedIds:
 
     @property
     def texts(self) -> pa.Array:
-        """Each id as the model spells it."""
+        """The ids as the model spells them."""
         return pa.concat_arrays(self._spellings)
 
     def include(self, other: "ErasedIds") -> None:
@@ -45,10 +53,11 @@ class ErasedIds:
         self._spellings += other._spellings
 
     def note_found(self, values: pa.Array) -> None:
+        """Marks the ids that are among `values` as found."""
         self.among(values)
 
     def among(self, values: pa.Array | pa.ChunkedArray) -> np.ndarray:
-        """A mask of the values that are to be erased."""
+        """Returns a mask of the values that are to be erased, and marks their ids as found."""
         codes, stored = distinct_ids(plain(values), self._spell)
         stored = stored.cast(pa.string())
         is_erased = np.zeros(len(stored), bool)
@@ -65,6 +74,6 @@ class ErasedIds:
         return pc.if_else(_is_in(respelled, known) & ~_is_in(texts, known), respelled, texts)
 
 
-def _is_in(texts: pa.Array, others: pa.Array) -> np.ndarray:
-    """NULL is nobody's id."""
-    return pc.is_in(texts, others, skip_nulls=True).to_numpy(zero_copy_only=False)
+def _is_in(texts: pa.Array, candidates: pa.Array) -> np.ndarray:
+    """Returns a mask of the texts that are among the candidates. NULL matches nothing."""
+    return pc.is_in(texts, candidates, skip_nulls=True).to_numpy(zero_copy_only=False)

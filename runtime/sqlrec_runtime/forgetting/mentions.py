@@ -1,4 +1,6 @@
-"""Masks ids where a statement, a program or a log quotes them."""
+"""For FORGET: overwrites users' ids with asterisks where a statement, a program or a log quotes
+them.
+"""
 
 import json
 import re
@@ -19,22 +21,24 @@ _SELECTED = re.compile(
 )
 _FORGET = re.compile(r"\bFORGET\s*\((?:'(?:[^']|'')*'|[^;'])*", re.IGNORECASE)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
+# From these lengths on, an id is masked wherever it stands.
 _LONG_ID = 12
-_LONG_MIXED_ID = 8
+_LONG_MIXED_ID = 8  # For an id that has letters, and also digits or an @
 
 
 class Mentions:
-    """Only what is surely an id is masked, so a user 7 leaves LIMIT 7 alone.
+    """Finds and masks the mentions of some users' ids in text.
 
-    That is a long id wherever it stands, and any id that is compared with a column of users. A mask
-    has the length of what it hides, so a log can be changed in place.
+    Only what is surely an id is masked, so forgetting user 7 leaves LIMIT 7 alone. That is a long
+    id wherever it stands, any id that is compared with one of the users' `columns`, and any id that
+    a FORGET selects. A mask has the length of what it hides, so a log can be changed in place.
     """
 
     def __init__(self, columns: Iterable[str], ids: Iterable[pa.ChunkedArray]) -> None:
         self._ids: set[str] = set()
         for column in ids:
             self._ids.update(written_ids(plain(column)).drop_null().to_pylist())
-        self._long_ids = [form for each in self._ids if _is_long(each) for form in _forms(each)]
+        self._long_ids = [form for text in self._ids if _is_long(text) for form in _forms(text)]
         self.columns = {name.casefold() for name in columns}
         column = rf"(?<!\w)(?:{'|'.join(map(re.escape, self.columns))})(?!\w)[\"`]?"
         self._comparisons = [
@@ -50,13 +54,18 @@ class Mentions:
         return text in self._ids
 
     def are_in(self, texts: list[str]) -> np.ndarray:
-        """A mask of the texts that mention an id."""
+        """Returns a mask of the texts that mention an id."""
+        # Masking keeps lengths, so all texts are masked in one call and then cut apart again.
         masked = self.masked("\0".join(texts))
-        ends = np.cumsum([len(text) + 1 for text in texts]).tolist()
-        pairs = zip(texts, ends, strict=True)
-        return np.array([masked[end - 1 - len(t) : end - 1] != t for t, end in pairs], bool)
+        has_mention = []
+        start = 0
+        for text in texts:
+            has_mention.append(masked[start : start + len(text)] != text)
+            start += len(text) + 1
+        return np.array(has_mention, bool)
 
     def masked(self, text: str) -> str:
+        """Returns the text with each mention of an id replaced by as many asterisks."""
         for pattern in self._comparisons:
             text = pattern.sub(self._masked_literals, text)
         text = _FORGET.sub(lambda query: _SELECTED.sub(self._masked_literals, query[0]), text)
@@ -82,7 +91,7 @@ class Mentions:
 
 
 def _is_long(text: str) -> bool:
-    """Whether it can hardly be anything but the id: a word, a small number or a date may be."""
+    """Whether the text can hardly be anything but the id, unlike a word, a small number or a date."""
     if _DATE.match(text):
         return False
     is_mixed = bool(re.search(r"[^\W\d_]", text) and re.search(r"[\d@]", text))
@@ -90,10 +99,14 @@ def _is_long(text: str) -> bool:
 
 
 def _forms(text: str) -> set[str]:
-    """As it is, in SQL's quotes, and as a job's log writes either: in JSON that is within JSON."""
+    """Returns the ways in which an id may be written.
+
+    They are the id itself, the id in SQL's quotes, and either as a job's log escapes it: in JSON,
+    or in JSON within JSON.
+    """
     forms = {text, text.replace("'", "''")}
     if text.isascii() and text.isprintable() and not {'"', "\\"} & set(text):
         return forms
     for _ in range(2):
-        forms |= {json.dumps(each)[1:-1] for each in forms}
+        forms |= {json.dumps(form)[1:-1] for form in forms}
     return forms

@@ -1,4 +1,8 @@
-"""Erases the users that a query returned from every version of a model."""
+"""The entry point of ALTER MODEL … FORGET: erases some users from every version of one model.
+
+The users are the rows of the statement's query. users.py binds the query's columns to those of each
+version, version.py erases the users from one version, and store/rewriting.py commits the results.
+"""
 
 import re
 from contextlib import suppress
@@ -25,39 +29,42 @@ _NAME_OF_A_USER = re.compile(
 
 @dataclass
 class ModelErasure:
-    versions: list[int]  # Those that were rewritten
-    is_found: np.ndarray  # For each user
+    """What `Forgetting.erase` has done."""
+
+    versions: list[int]  # The versions that were rewritten
+    is_found: np.ndarray  # For each user, whether any version knew them
     events: int  # The most that any one version has lost
     warnings: list[str]
     damage: list[str]  # Why some versions could not be read
 
 
 class Forgetting:
-    """One model, and the columns of the query that names its users."""
+    """Forgets users in one model, given the columns of the query that names them."""
 
     def __init__(self, store: ModelStore, name: str, query_columns: list[str]) -> None:
-        """Raises if the columns do not suit the model, before the query has run."""
+        """Raises if the columns do not suit the model, so that the query need not run first."""
         self._store = store
         self._name = name
         self.versions = _readable_versions(store, name)
-        models = [each.metadata for each in self.versions]
+        models = [stored.metadata for stored in self.versions]
         self._user_columns = UserColumns(query_columns, models)
-        self._bindings: list[Binding] = [self._user_columns.of(each) for each in models]
+        self._bindings: list[Binding] = [self._user_columns.of(model) for model in models]
         bound = [name for binding in self._bindings for name in binding.values()]
-        self.columns = list(dict.fromkeys(bound)) or query_columns  # Those that it reads
+        self.columns = list(dict.fromkeys(bound)) or query_columns  # The query's columns in use
 
     def distinct_users(self, rows: pa.Table) -> pa.Table:
-        """One row for each id. NULL is no id."""
+        """Returns one row for each distinct user. Rows whose id is NULL are left out."""
         keys = fingerprints(rows, self.columns)
         firsts, _ = first_rows_of(keys)
         firsts = firsts[keys[firsts] != 0]
         return pa.table({name: plain(rows[name]).take(firsts) for name in self.columns})
 
     def live_ids_of(self, users: pa.Table) -> list[pa.Table]:
-        """The users by each different id that events may name them by, with its columns in order.
+        """Returns the ids under which the live store's events may name these users.
 
-        Of a model with no id FOR user, only a feature that is named as a user is such an id. Another,
-        such as an item's number, may well equal the id of a user who is not meant.
+        There is a table for each different set of id columns that a version has. In a model with no
+        id FOR user, only a feature with a name like user_id counts as an id. Another, such as an
+        item's number, may well equal the id of a user who is not meant.
         """
         ids: dict[tuple[str, ...], None] = {}
         for version, binding in zip(self.versions, self._bindings, strict=True):
@@ -72,6 +79,7 @@ class Forgetting:
         return Mentions([*names, *self.columns], users.columns)
 
     def erase(self, users: pa.Table, mentions: Mentions) -> ModelErasure:
+        """Rewrites every version without these users, and masks their `mentions` in its metadata."""
         is_found = np.zeros(len(users), bool)
         events: dict[int, int] = {}
         warnings: dict[int, str] = {}
@@ -93,18 +101,18 @@ class Forgetting:
                     f"{stored} has no column {listing(self.columns)}. If it knows these users by "
                     "another name, select their ids under that name too."
                 )
-            elif erasure.lasting_columns:
+            elif erasure.unerasable_columns:
                 warnings[version] = (
-                    f"{stored} reads {listing(erasure.lasting_columns)} as CATEGORY_ID, so what it "
+                    f"{stored} reads {listing(erasure.unerasable_columns)} as CATEGORY_ID, so what it "
                     "learned of each number lies in weights or splits that all users share. That "
                     "stays until it is trained again."
                 )
             return metadata
 
         rewritten = rewrite_versions(self._store, self._name, edit)
-        texts = list(warnings.values())
+        messages = list(warnings.values())
         if rewritten.is_busy:
-            texts.append(
+            messages.append(
                 f"A save or drop of {self._name} is under way, or was killed in the last half hour. "
                 "Its files may hold these users. Run this statement again once it has ended."
             )
@@ -112,13 +120,13 @@ class Forgetting:
             sorted(rewritten.versions),
             is_found,
             max((events[version] for version in rewritten.versions), default=0),
-            texts,
+            messages,
             list(rewritten.damage.values()),
         )
 
 
 def _readable_versions(store: ModelStore, name: str) -> list[StoredModel]:
-    """A damaged one is reported when its turn comes."""
+    """Opens all versions but the damaged ones, which the rewrite reports when it reaches them."""
     versions = []
     for version in store.versions(name):
         with suppress(MissingModelError, DamagedError):

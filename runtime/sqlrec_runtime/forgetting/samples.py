@@ -1,4 +1,8 @@
-"""Erases ids from what a version keeps of its training rows: samples, histograms, reports, hashes."""
+"""For FORGET: erases ids from what a model version keeps of its training rows.
+
+That is the background (a sample of typical rows), the histograms that TO MONITOR compares with, a
+score card's report, the names of online training's slices, and the hashes of rows.
+"""
 
 import json
 from collections.abc import Mapping
@@ -20,11 +24,11 @@ from sqlrec_runtime.store.arrays import add_table, map_table
 from sqlrec_runtime.store.rewriting import Rewrite
 from sqlrec_runtime.store.stored import StoredModel
 
-ByColumn = Mapping[str, ErasedIds]
+ByColumn = Mapping[str, ErasedIds]  # The ids to erase, by the column's name
 
 
 def erase_from_background(stored: StoredModel, rewrite: Rewrite, erased: ByColumn) -> None:
-    """A typical value that holds an id gives way to another row's, or to NULL if none is left."""
+    """Replaces each value that holds an erased id by another row's, or by NULL if none is left."""
     if not stored.files("background.arrow"):
         return
     background = changed = load_background(stored)
@@ -40,16 +44,21 @@ def erase_from_background(stored: StoredModel, rewrite: Rewrite, erased: ByColum
             is_erased = ids.among(values)
         if not is_erased.any():
             continue
-        places = np.arange(len(values))
-        places[is_erased] = np.resize(np.flatnonzero(~is_erased), np.count_nonzero(is_erased))
-        others = values.take(pa.array(places, mask=np.full(len(places), is_erased.all())))
-        changed = changed.set_column(changed.column_names.index(column), column, others)
+        source_rows = np.arange(len(values))
+        source_rows[is_erased] = np.resize(np.flatnonzero(~is_erased), np.count_nonzero(is_erased))
+        replaced = values.take(
+            pa.array(source_rows, mask=np.full(len(source_rows), is_erased.all()))
+        )
+        changed = changed.set_column(changed.column_names.index(column), column, replaced)
     if changed is not background:
         add_background(rewrite, changed)
 
 
 def erase_from_distributions(stored: StoredModel, rewrite: Rewrite, erased: ByColumn) -> None:
-    """A common id has a bin of its own, which joins the bin of the other ids."""
+    """Merges the histogram bins of erased ids into the bin for all other ids.
+
+    Only common ids have a bin of their own.
+    """
     if not stored.files(DISTRIBUTIONS_FILE):
         return
     reference = stored.json(DISTRIBUTIONS_FILE)
@@ -60,17 +69,17 @@ def erase_from_distributions(stored: StoredModel, rewrite: Rewrite, erased: ByCo
         if not is_erased.any():
             continue
         is_changed = True
-        own_counts = distribution["counts"][:OTHER]
+        id_counts = distribution["counts"][:OTHER]
         last_counts = distribution["counts"][OTHER:]
-        last_counts[OTHER] += sum(compress(own_counts, is_erased))
+        last_counts[OTHER] += sum(compress(id_counts, is_erased))
         distribution["ids"] = list(compress(distribution["ids"], ~is_erased))
-        distribution["counts"] = [*compress(own_counts, ~is_erased), *last_counts]
+        distribution["counts"] = [*compress(id_counts, ~is_erased), *last_counts]
     if is_changed:
         rewrite.add(DISTRIBUTIONS_FILE, json.dumps(reference).encode())
 
 
 def erase_from_report(stored: StoredModel, rewrite: Rewrite, erased: ByColumn) -> None:
-    """A score card has a line for each id."""
+    """Removes the erased ids' rows from a score card's report, which has a row for each id."""
     if not stored.files(REPORT_FILE):
         return
     report = map_table(stored, REPORT_FILE)
@@ -87,31 +96,46 @@ def erase_from_report(stored: StoredModel, rewrite: Rewrite, erased: ByColumn) -
 def erase_from_slices(
     stored: StoredModel, rewrite: Rewrite, erased: ByColumn
 ) -> dict[str, dict[str, int]]:
-    """With train.online_by on the users' column, slices are named by ids. Returns the slices left."""
+    """Removes the slices of online training that are named by erased ids, and returns the others.
+
+    Slices have such names when train.online_by is the users' column.
+    """
     slices = dict(stored.metadata.slices)
     for column, ids in erased.items():
         names = list(slices.get(column.lower(), {}))
-        gone = set(compress(names, ids.among_texts(names)))
-        if not gone:
+        erased_names = set(compress(names, ids.among_texts(names)))
+        if not erased_names:
             continue
-        slices[column.lower()] = {k: v for k, v in slices[column.lower()].items() if k not in gone}
+        slices[column.lower()] = {
+            name: value
+            for name, value in slices[column.lower()].items()
+            if name not in erased_names
+        }
         if stored.files(INDEX_FILE):
             index = stored.json(INDEX_FILE)
-            index["of_this_job"] = [name for name in index["of_this_job"] if name not in gone]
+            index["of_this_job"] = [
+                name for name in index["of_this_job"] if name not in erased_names
+            ]
             for part in ("digests", "slices"):
-                index[part] = {k: v for k, v in index[part].items() if k not in gone}
+                index[part] = {
+                    name: value for name, value in index[part].items() if name not in erased_names
+                }
             rewrite.add(INDEX_FILE, json.dumps(index).encode())
     return slices
 
 
 def erase_row_hashes(stored: StoredModel, rewrite: Rewrite) -> None:
-    """All of them go. None says whose row it is, but each can confirm a guess of that row."""
+    """Removes all hashes of training rows.
+
+    None says whose row it is, but each can confirm a guess of that row.
+    """
     so_far = rewrite.so_far(stored)
     if stored.files(DISTRIBUTIONS_FILE):
         reference = so_far.json(DISTRIBUTIONS_FILE)
         if reference.pop("row_sample", None):
             rewrite.add(DISTRIBUTIONS_FILE, json.dumps(reference).encode())
-    if hash_files := [file for file in stored.files("slices/") if file != INDEX_FILE]:
+    hash_files = [file for file in stored.files("slices/") if file != INDEX_FILE]
+    if hash_files:
         rewrite.add(INDEX_FILE, json.dumps(so_far.json(INDEX_FILE) | {"slices": {}}).encode())
         for file in hash_files:
             rewrite.remove(file)

@@ -1,4 +1,10 @@
-"""Erases some users from one version, whichever files it has."""
+"""For FORGET: erases some users from one model version, whichever files that version has.
+
+The users' events go first, from the stored log and graphs. Then their ids go from the fields (the
+encoder's categorical inputs, with their vocabularies and weights) and from the samples of training
+rows. Last, their mentions are masked in the stored statement and program. All changes are written
+to a `Rewrite`, which the caller commits.
+"""
 
 import json
 from collections.abc import Iterator
@@ -38,9 +44,10 @@ class VersionErasure:
     def __init__(
         self, stored: StoredModel, users: pa.Table, binding: Binding, mentions: Mentions
     ) -> None:
-        self.is_found = np.zeros(len(users), bool)
-        self.events = 0
-        self.lasting_columns: list[str] = []  # Those whose ids stay distinct to the model
+        self.is_found = np.zeros(len(users), bool)  # For each user, whether the version knew them
+        self.events = 0  # The number of events that were erased
+        # Columns whose ids have shaped weights or splits that all users share, which cannot be erased
+        self.unerasable_columns: list[str] = []
         self._stored = stored
         self._users = pa.table({column: users[name] for column, name in binding.items()})
         self._mentions = mentions
@@ -49,11 +56,13 @@ class VersionErasure:
         self._fields: list[Field] = []
         if self._background is not None:
             features = stored.metadata.features
-            categories: list[Categorical] = [f for f in features if isinstance(f, Categorical)]
+            categories: list[Categorical] = [
+                feature for feature in features if isinstance(feature, Categorical)
+            ]
             self._fields = new_fields(categories, partial(shared_rows, stored))
 
     def apply(self, rewrite: Rewrite) -> ModelMetadata:
-        """Returns the version's own metadata object if nothing in that has changed."""
+        """Erases the users, and returns the new metadata: the same object if that is unchanged."""
         stored = self._stored
         user_numbers = self._erase_events(rewrite)
         erased = {
@@ -61,9 +70,9 @@ class VersionErasure:
         }
         by_field = self._by_field(erased)
         by_column = erased | {
-            each.feature.column: by_field[each.source.name]
-            for each in self._fields
-            if each.source.name in by_field
+            field.feature.column: by_field[field.source.name]
+            for field in self._fields
+            if field.source.name in by_field
         }
         self._erase_from_fields(rewrite, by_field)
         samples.erase_from_background(stored, rewrite, by_column)
@@ -72,7 +81,7 @@ class VersionErasure:
         slices = samples.erase_from_slices(stored, rewrite, erased)
         for ids in erased.values():
             self.is_found |= ids.is_found
-        if self.is_found.any() or not all(map(self._names_all_its_ids, erased)):
+        if self.is_found.any() or not all(map(self._stores_every_id, erased)):
             samples.erase_row_hashes(stored, rewrite)
         metadata = stored.metadata
         changes = {
@@ -84,7 +93,10 @@ class VersionErasure:
         return metadata if is_same else metadata.model_copy(update=changes)
 
     def _erase_events(self, rewrite: Rewrite) -> np.ndarray | None:
-        """Returns each user's number in the log, if the version keeps one with users in it."""
+        """Erases the users' events, and returns each user's number in the log, or UNKNOWN.
+
+        Returns None if the version keeps no log of events.
+        """
         log = self._log
         if log is None or not log.keeps_events:
             return None
@@ -98,11 +110,12 @@ class VersionErasure:
         return numbers
 
     def _id_columns(self, user_numbers: np.ndarray | None) -> Iterator[tuple[str, pa.Array]]:
-        """Each column whose values name these users, with a value or NULL for each user."""
+        """Yields each column whose values identify these users, with a value or NULL for each user."""
         names = self._users.column_names
-        is_joint = self._log is not None and len(names) > 1
+        is_joint = self._log is not None and len(names) > 1  # Several columns make up the id.
         if is_joint and user_numbers is None:
-            # Without the log, only the finest column can be told from context, such as a device.
+            # Without the log's users, only the column with the most ids can be told from context,
+            # such as a device.
             id_counts = {row.column: row.ids or 0 for row in self._stored.metadata.summary}
             names = [max(names, key=lambda name: id_counts.get(name, 0))]
         if not is_joint or user_numbers is None:
@@ -110,17 +123,20 @@ class VersionErasure:
         if self._log is None or user_numbers is None:
             return
         table = self._log.users.table
-        theirs = table.take(pa.array(user_numbers, mask=user_numbers == UNKNOWN))
-        others = table.filter(~np.isin(np.arange(len(table)), user_numbers))
+        erased_users = table.take(pa.array(user_numbers, mask=user_numbers == UNKNOWN))
+        remaining_users = table.filter(~np.isin(np.arange(len(table)), user_numbers))
         for name in table.column_names:
             is_part_of_id = name in names
             if (is_joint and is_part_of_id) or (not is_part_of_id and self._is_another_id(name)):
-                values = plain(theirs[name])
-                is_shared = pc.is_in(values, plain(others[name]))
+                values = plain(erased_users[name])
+                # A value that a remaining user has too must stay.
+                is_shared = pc.is_in(values, plain(remaining_users[name]))
                 yield name, pc.if_else(is_shared, pa.scalar(None, values.type), values)
 
     def _is_another_id(self, column: str) -> bool:
-        """Whether this column of the log's users differs for all of them, as an email address does."""
+        """Whether a column has a different value for each of the log's users, as an email address
+        has.
+        """
         assert self._log is not None
         source = sources_of(self._stored.metadata.features).get(column)
         if not isinstance(source, Ids) or source.pooled:
@@ -142,20 +158,23 @@ class VersionErasure:
                 typical = plain(weighted_items(typical, source).items)
 
         def known() -> pa.Array:
-            fields = {each.source.name for each in self._fields if each.feature.column == column}
+            fields = {field.source.name for field in self._fields if field.feature.column == column}
             parts = [spelled_ids(typical), *stored_ids(stored, fields)]
             return pa.concat_arrays([part.cast(pa.large_string()) for part in parts]).drop_null()
 
         return ErasedIds(ids, typical, id_rule, known)
 
     def _by_field(self, erased: dict[str, ErasedIds]) -> dict[str, ErasedIds]:
-        """By the fields that own the ids. A column may share those of another."""
+        """Returns the ids to erase by the name of the field that owns them.
+
+        Several columns may share one field's ids.
+        """
         by_field: dict[str, ErasedIds] = {}
-        for each in self._fields:
-            ids = erased.get(each.feature.column)
-            if ids is None or not isinstance(each.indexer, Vocabulary | IndexBuckets):
+        for field in self._fields:
+            ids = erased.get(field.feature.column)
+            if ids is None or not isinstance(field.indexer, Vocabulary | IndexBuckets):
                 continue
-            if (first := by_field.setdefault(each.source.name, ids)) is not ids:
+            if (first := by_field.setdefault(field.source.name, ids)) is not ids:
                 first.include(ids)
         return by_field
 
@@ -166,13 +185,14 @@ class VersionErasure:
         erase_from_vocabularies(stored, rewrite, by_field)
         erase_linear_weights(stored, rewrite, by_field)
         self._erase_lookalikes(rewrite, by_field)
-        for each in self._fields:
-            if each.name in by_field and isinstance(each.indexer, IndexBuckets):
-                reset_numbered_rows(stored, rewrite, each, by_field[each.name])
-                if not isinstance(each.feature, Embedding) or stored.files("trees/"):
-                    self.lasting_columns.append(each.feature.column)
+        for field in self._fields:
+            if field.name in by_field and isinstance(field.indexer, IndexBuckets):
+                reset_numbered_rows(stored, rewrite, field, by_field[field.name])
+                if not isinstance(field.feature, Embedding) or stored.files("trees/"):
+                    self.unerasable_columns.append(field.feature.column)
 
     def _erase_lookalikes(self, rewrite: Rewrite, by_field: dict[str, ErasedIds]) -> None:
+        """Erases the ids from the encoder's lookalikes: rare ids that resemble admitted ones."""
         state = self._stored.json("encoder.json")
         for name, ids in by_field.items():
             lookalikes = state.get("lookalikes", {}).get(name, [])
@@ -180,14 +200,19 @@ class VersionErasure:
                 state["lookalikes"][name] = list(compress(lookalikes, ~is_erased))
                 rewrite.add("encoder.json", json.dumps(state).encode())
 
-    def _names_all_its_ids(self, column: str) -> bool:
-        """Whether an id that it has not found was surely in none of its rows."""
+    def _stores_every_id(self, column: str) -> bool:
+        """Whether the version stores every id of this column that training met.
+
+        Only then was an id that is not found surely in none of the training rows.
+        """
         if self._log is not None:
             return True
         metadata = self._stored.metadata
-        for each in self._fields:
-            if each.feature.column == column and isinstance(each.indexer, Vocabulary):
-                prefixed = {f"embedding.{k}": v for k, v in each.feature.options.items()}
+        for field in self._fields:
+            if field.feature.column == column and isinstance(field.indexer, Vocabulary):
+                prefixed = {
+                    f"embedding.{name}": value for name, value in field.feature.options.items()
+                }
                 options = metadata.options | prefixed
                 evicts = any(options.get(f"embedding.{name}") is not None for name in EVICTING)
                 # The count of an id without a row expires after some slices.

@@ -1,7 +1,9 @@
-"""Erases ids from vocabularies, and the embedding rows that go with them.
+"""For FORGET: erases ids from a version's vocabularies, and zeroes their embedding rows.
 
-Trees, indicators and linear weights know an id by its place in the vocabulary. So an erased id
-leaves a placeholder with a count of 0, which no lookup finds, and all other ids keep their places.
+Trees, indicators and linear weights know an id by its position in the vocabulary. So an erased id
+leaves a placeholder with a count of 0, which no lookup finds, and all other ids keep their
+positions. Lists of pending (not yet admitted) and of removed ids have no such positions, so ids are
+simply deleted from those.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -18,11 +20,11 @@ from sqlrec_runtime.store.rewriting import Rewrite
 from sqlrec_runtime.store.stored import StoredModel
 
 _KEYS = ".keys.arrow"
-ROW_FILES = (".weights.npy", ".slots.npy")
+ROW_FILES = (".weights.npy", ".slots.npy")  # Beside a keys file: embeddings, and optimizer state
 
 
 def stored_ids(stored: StoredModel, fields: Collection[str]) -> list[pa.Array]:
-    """Every id that these fields have in any file."""
+    """Returns every id that these fields have in any file of the version."""
     return [
         batch["id"]
         for file in _files_of_ids(stored)
@@ -34,7 +36,10 @@ def stored_ids(stored: StoredModel, fields: Collection[str]) -> list[pa.Array]:
 def erase_from_vocabularies(
     stored: StoredModel, rewrite: Rewrite, erased: Mapping[str, ErasedIds]
 ) -> None:
-    """`erased` is by the names of fields. Every layer is changed, since each may hold the id."""
+    """Erases ids from all files of ids. `erased` is keyed by the names of fields.
+
+    A table may be stored as layers of changes. Every layer is edited, since each may hold the id.
+    """
     for file in _files_of_ids(stored):
         batches = batches_in(stored, file)
         masks = [_erased_rows(batch, erased) for batch in batches]
@@ -47,13 +52,13 @@ def erase_from_vocabularies(
         if file.endswith(_KEYS):
             rows = np.flatnonzero(np.concatenate(masks))
             for ending in ROW_FILES:
-                of_rows = file.removesuffix(_KEYS) + ending
-                zero = partial(_zero_rows, stored, rewrite, of_rows, rows)
-                rewrite.change_once(of_rows, rows.tobytes(), zero)
+                row_file = file.removesuffix(_KEYS) + ending
+                zero = partial(_zero_rows, stored, rewrite, row_file, rows)
+                rewrite.change_once(row_file, rows.tobytes(), zero)
 
 
 def batches_in(stored: StoredModel, file: str) -> list[pa.RecordBatch]:
-    """Each holds ids of one field."""
+    """Reads a file of ids. Each of its batches holds ids of one field."""
     return list(pa.ipc.open_stream(stored.read(file)))
 
 
@@ -75,9 +80,9 @@ def _remove_rows(
     rewrite: Rewrite, file: str, batches: list[pa.RecordBatch], masks: list[np.ndarray]
 ) -> None:
     pairs = zip(batches, masks, strict=True)
-    kept = [batch.take(np.flatnonzero(~mask)) for batch, mask in pairs if not mask.all()]
-    if kept:
-        rewrite.add(file, arrow_file(kept))
+    remaining = [batch.take(np.flatnonzero(~mask)) for batch, mask in pairs if not mask.all()]
+    if remaining:
+        rewrite.add(file, arrow_file(remaining))
     else:
         rewrite.remove(file)
 
@@ -87,9 +92,9 @@ def _with_placeholders(
 ) -> Iterator[pa.RecordBatch]:
     chunk = file.removeprefix("tables/").partition(".")[0]
     for batch, mask in zip(batches, masks, strict=True):
-        places = np.flatnonzero(mask)
-        # They differ, since equal texts would crowd one slot of the vocabulary's index.
-        placeholders = [f"(forgotten {chunk} {place})" for place in places]
+        positions = np.flatnonzero(mask)
+        # The placeholders differ, since equal texts would crowd one slot of the vocabulary's index.
+        placeholders = [f"(forgotten {chunk} {position})" for position in positions]
         ids = pc.replace_with_mask(batch["id"], mask, pa.array(placeholders, batch["id"].type))
         batch = batch.set_column(batch.schema.get_field_index("id"), "id", ids)
         for name in ("count", "step"):

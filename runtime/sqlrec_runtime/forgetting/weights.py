@@ -1,4 +1,9 @@
-"""Erases the weights that belong to one id alone, but do not lie beside that id."""
+"""For FORGET: erases the weights that belong to one id alone, but are not stored beside that id.
+
+These are the linear weights of score cards and Auto models, the statistics of an Auto model's
+trees, and the embedding rows of CATEGORY_ID columns, which have no vocabulary. A field is one
+categorical input of the encoder, and its indexer gives each id an index.
+"""
 
 from collections.abc import Iterator, Mapping
 
@@ -25,23 +30,27 @@ _STATISTICS = "trees/statistics.json"
 def erase_linear_weights(
     stored: StoredModel, rewrite: Rewrite, erased: Mapping[str, ErasedIds]
 ) -> None:
-    """Of a score card and of an Auto model, whose trees also keep each id's count and mean label."""
+    """Resets the erased ids' weights in a score card or an Auto model.
+
+    An Auto model's trees also keep each id's count and mean label, which are removed. `erased` is
+    keyed by the names of fields.
+    """
     is_card = bool(stored.files(REPORT_FILE))  # A OneClassSVM has weights too, but no report.
     linear_files = stored.files("weights.npy" if is_card else "linear.npy")
     if not erased or not (linear_files or stored.files(_STATISTICS)):
         return
     encoder, _ = load_encoder(stored)
     indexes = {
-        each: _own_indexes(each.source, erased[each.source.name])
-        for each in encoder.fields
-        if each.source.name in erased
+        field: _exclusive_indexes(field.source, erased[field.source.name])
+        for field in encoder.fields
+        if field.source.name in erased
     }
     for file in linear_files:
         linear = Linear(encoder, load_objective(stored), map_array(stored, file).copy())
-        for each, own in indexes.items():
-            weights = linear.of_field(each)
-            is_numbered = isinstance(each.indexer, IndexBuckets)
-            weights[own] = weights[each.indexer.first_shared] if is_numbered else 0
+        for field, erased_indexes in indexes.items():
+            weights = linear.of_field(field)
+            is_numbered = isinstance(field.indexer, IndexBuckets)
+            weights[erased_indexes] = weights[field.indexer.first_shared] if is_numbered else 0
         add_array(rewrite, file, linear.weights)
     if stored.files(_STATISTICS):
         _erase_statistics(stored, rewrite, encoder, indexes)
@@ -50,8 +59,12 @@ def erase_linear_weights(
 def reset_numbered_rows(
     stored: StoredModel, rewrite: Rewrite, field: Field, erased: ErasedIds
 ) -> None:
-    """For CATEGORY_ID, where an id is its row's number: the row becomes that of an unknown id."""
-    indexes = _own_indexes(field, erased)
+    """Overwrites the erased ids' embedding rows of a CATEGORY_ID field with the row for unknown
+    ids.
+
+    In such a field an id is its own row number, so the row cannot be removed.
+    """
+    indexes = _exclusive_indexes(field, erased)
     chunks = list(_chunks_of(stored, field))
     shared = [(name, buckets == field.indexer.first_shared) for name, buckets in chunks]
     shared = [(name, is_shared) for name, is_shared in shared if is_shared.any()]
@@ -67,13 +80,19 @@ def reset_numbered_rows(
             # Another field may have changed this file already.
             values = map_array(rewrite.so_far(stored), name + ending).copy()
             differs = (values[rows] != unknown).reshape(len(rows), -1).any(axis=1)
+            # An id counts as found only if its row differed. Bucket 0 is NULL's, so an id is its
+            # bucket less 1.
             erased.note_found(pa.array(buckets[rows[differs]] - 1))
             values[rows] = unknown
             add_array(rewrite, name + ending, values)
 
 
 def _chunks_of(stored: StoredModel, field: Field) -> Iterator[tuple[str, np.ndarray]]:
-    """Each chunk of the tables, oldest first, with its rows' buckets. Other fields' rows have -1."""
+    """Yields each chunk (stored part) of the embedding tables, oldest first, with its rows'
+    buckets.
+
+    The rows of other fields have the bucket -1.
+    """
     for file in sorted(stored.files("tables/")):
         if file.endswith(".keys.arrow"):
             buckets = [
@@ -85,8 +104,11 @@ def _chunks_of(stored: StoredModel, field: Field) -> Iterator[tuple[str, np.ndar
             yield file.removesuffix(".keys.arrow"), np.concatenate(buckets)
 
 
-def _own_indexes(field: Field, erased: ErasedIds) -> np.ndarray:
-    """A hashed bucket is shared with others, and so is nobody's own."""
+def _exclusive_indexes(field: Field, erased: ErasedIds) -> np.ndarray:
+    """Returns the indexes that belong to the erased ids alone.
+
+    A hashed bucket is shared, so never.
+    """
     indexer = field.indexer
     if isinstance(indexer, Vocabulary):
         return indexer.fixed + np.flatnonzero(erased.among(indexer.admitted.texts))
@@ -99,13 +121,17 @@ def _own_indexes(field: Field, erased: ErasedIds) -> np.ndarray:
 def _erase_statistics(
     stored: StoredModel, rewrite: Rewrite, encoder: Encoder, indexes: Mapping[Field, np.ndarray]
 ) -> None:
-    """The key of a single field's statistic is the id's index. A cross's is a hash of several."""
+    """Removes the erased ids from the statistics of single fields, which are keyed by the id's
+    index.
+
+    The keys of a cross of fields are hashes of several indexes, and are left.
+    """
     fields = [*encoder.single, *encoder.pooled]
-    for number, (place, *others) in enumerate(stored.json(_STATISTICS)):
-        if others or fields[place] not in indexes:
+    for number, (position, *crossed_with) in enumerate(stored.json(_STATISTICS)):
+        if crossed_with or fields[position] not in indexes:
             continue
         keys = map_array(stored, f"trees/{number}.keys.npy")
         values = map_array(stored, f"trees/{number}.values.npy")
-        is_kept = ~np.isin(keys, indexes[fields[place]].astype(keys.dtype))
+        is_kept = ~np.isin(keys, indexes[fields[position]].astype(keys.dtype))
         add_array(rewrite, f"trees/{number}.keys.npy", keys[is_kept])
         add_array(rewrite, f"trees/{number}.values.npy", values[is_kept])

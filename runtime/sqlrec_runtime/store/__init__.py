@@ -1,1 +1,1 @@
-"""Models by name and version, over a folder or an object store."""
+"""The model store: numbered versions of named models, in a folder or an object store."""

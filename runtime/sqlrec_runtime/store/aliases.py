@@ -1,7 +1,12 @@
-"""A name's aliases are a numbered log of create-only entries, so a change is a compare-and-swap.
+"""The aliases of one model, such as the `prod` of ctr@prod.
 
-Each entry holds all the aliases. A drop is an entry too, so of a drop and a move to the same
-version, one sees the other.
+They are kept as a numbered log, <name>/aliases/00000001.json and so on. Each entry holds all the
+aliases, and the newest entry (the head) counts. An entry can be created only once, so a change is a
+compare-and-swap: the writer that loses a race reads the log again and retries.
+
+Dropping a version appends an entry too, before the version gets its tombstone (the file that marks
+it as dropped). So when a drop races with an alias that moves to the same version, one sees the
+other.
 """
 
 from collections.abc import Callable
@@ -17,11 +22,14 @@ from sqlrec_runtime.store.versions import MissingModelError, Versions
 
 class _Entry(BaseModel):
     aliases: dict[str, int]
-    dropping: list[int]  # Versions that are given up, and may not have their tombstones yet
+    dropping: list[int]  # Versions that are being dropped, and may not have their tombstones yet
 
 
 class _SingleAlias(BaseModel):
-    """An entry of aliases/<alias>/, which counts in a store that has no common log yet."""
+    """An entry of aliases/<alias>/, where older releases kept a log for each alias.
+
+    Those logs count until the common log has its first entry.
+    """
 
     version: int | None
 
@@ -36,16 +44,19 @@ class Aliases:
         self._prefix = f"{name}/aliases/"
 
     def current(self) -> dict[str, int]:
-        """Each alias that is set, with its version."""
+        """Returns the version of each alias that is set."""
         return dict(sorted(self._head()[1].aliases.items()))
 
     def point(self, alias: str, version: int | None) -> None:
-        """Move an alias, or with None remove it."""
+        """Points an alias at a version, or removes the alias if `version` is None."""
         while not self.move(alias, version, self.current().get(alias)):
             pass
 
     def move(self, alias: str, version: int | None, expected: int | None) -> bool:
-        """As `point`, but only if the alias now names `expected`, or with None is not set."""
+        """Like `point`, but only if the alias now names `expected` (None means that it is not set).
+
+        Returns whether the alias was moved.
+        """
         while True:
             number, entry, live = self._state()
             if entry.aliases.pop(alias, None) != expected:
@@ -60,23 +71,26 @@ class Aliases:
             if self._append(number, entry):
                 return True
 
-    def give_up(self, choose: Callable[[list[int], dict[str, int]], list[int]]) -> list[int]:
-        """Close versions to aliases for good, and remove those that they have.
+    def begin_drop(self, choose: Callable[[list[int], dict[str, int]], list[int]]) -> list[int]:
+        """Marks versions as being dropped, removes their aliases, and returns those versions.
 
-        `choose` picks them, given the versions and the aliases. It runs again if an alias moves.
+        No alias can move to them afterwards. `choose` picks them, given the live versions and the
+        aliases. It runs again if another writer changes the log meanwhile.
         """
         while True:
             number, entry, live = self._state()
             chosen = choose(live, entry.aliases)
-            kept = {alias: at for alias, at in entry.aliases.items() if at not in chosen}
+            remaining = {
+                alias: version for alias, version in entry.aliases.items() if version not in chosen
+            }
             dropping = sorted({*entry.dropping, *chosen})
-            if not chosen or self._append(number, _Entry(aliases=kept, dropping=dropping)):
+            if not chosen or self._append(number, _Entry(aliases=remaining, dropping=dropping)):
                 return chosen
 
     def confirm(self, ref: ModelRef) -> None:
-        """Raises unless `ref` names a version that is not given up.
+        """Raises unless `ref` names a version that exists and is not being dropped.
 
-        It appends an entry, so that a drop which is under way must choose its versions again.
+        An entry is appended, so that a drop which is under way must choose its versions again.
         """
         while True:
             number, entry, live = self._state()
@@ -88,15 +102,16 @@ class Aliases:
             if self._append(number, entry):
                 return
 
-    def start_anew(self) -> None:
-        """Appends an entry with no aliases, whatever the damaged one held."""
+    def reset(self) -> None:
+        """Replaces a damaged newest entry by appending one with no aliases."""
         self._append(self._heads().get("", 0), _Entry(aliases={}, dropping=[]))
 
-    def given_up(self) -> list[int]:
-        """The versions that still need their tombstones."""
+    def versions_being_dropped(self) -> list[int]:
+        """Returns the versions that are being dropped and still need their tombstones."""
         return self._state()[1].dropping
 
     def _state(self) -> tuple[int, _Entry, list[int]]:
+        """Returns the number of the newest entry, that entry, and the live versions."""
         # In this order: an entry forgets a dropped version only once its tombstone can be seen.
         number, entry = self._head()
         live = Versions(self._blobs, self._name).numbers().live
@@ -104,20 +119,26 @@ class Aliases:
         return number, entry, live
 
     def _heads(self) -> dict[str, int]:
+        """Returns the newest entry's number for each log: '' is the common log, others are aliases."""
         heads: dict[str, int] = {}
         for blob in self._blobs.blobs(self._prefix):
             alias, _, file = blob.key.removeprefix(self._prefix).rpartition("/")
-            if (number := file.removesuffix(".json")).isdecimal():
+            number = file.removesuffix(".json")
+            if number.isdecimal():
                 heads[alias] = max(heads.get(alias, 0), int(number))
         return heads
 
     def _head(self) -> tuple[int, _Entry]:
-        if "" in (heads := self._heads()):
+        """Returns the number of the newest entry, and that entry."""
+        heads = self._heads()
+        if "" in heads:
             return heads[""], self._read(f"{heads['']:08}.json", _Entry)
-        singles = {
-            a: self._read(f"{a}/{n:08}.json", _SingleAlias).version for a, n in heads.items()
-        }
-        return 0, _Entry(aliases={alias: at for alias, at in singles.items() if at}, dropping=[])
+        aliases = {}
+        for alias, number in heads.items():
+            version = self._read(f"{alias}/{number:08}.json", _SingleAlias).version
+            if version:
+                aliases[alias] = version
+        return 0, _Entry(aliases=aliases, dropping=[])
 
     def _read(self, file: str, kind: type[Record]) -> Record:
         try:
@@ -129,5 +150,6 @@ class Aliases:
             ) from None
 
     def _append(self, head: int, entry: _Entry) -> bool:
+        """Writes the entry after number `head`. Returns False if another writer was first."""
         key = f"{self._prefix}{head + 1:08}.json"
         return self._blobs.create(key, entry.model_dump_json().encode())

@@ -1,4 +1,8 @@
-"""What a model store needs of the place that holds its bytes."""
+"""The interface between the model store and the storage that holds its bytes.
+
+A blob is a file or an object, named by a key. folder.py implements the interface for a local
+folder, and remote.py for S3 and OSS.
+"""
 
 from typing import NamedTuple, Protocol
 
@@ -10,36 +14,42 @@ class FullError(Error):
 
 
 class UnavailableError(Error):
-    """The store does not answer, or is too busy. That may pass."""
+    """The store does not answer, or is too busy. A later attempt may succeed."""
 
 
 class Blob(NamedTuple):
+    """One entry of a listing."""
+
     key: str
-    modified: float
-    size: int = 0
+    modified: float  # Seconds since 1970, by the store's clock
+    size: int = 0  # Bytes
 
 
 class Blobs(Protocol):
-    """Keys are paths with slashes. A write appears whole or not at all."""
+    """Bytes stored by key. Keys are paths with slashes. A write appears whole or not at all."""
 
     @property
     def location(self) -> str:
         """The full address, as messages and generated programs give it. It holds no secret."""
 
-    def get(self, key: str) -> bytes | None: ...
+    def get(self, key: str) -> bytes | None:
+        """Returns the bytes, or None if the key does not exist."""
 
     def put(self, key: str, data: bytes | memoryview) -> None: ...
 
     def create(self, key: str, data: bytes) -> bool:
-        """Write only if the key is new. Of racing writers, exactly one gets True."""
+        """Writes only if the key is new. Of racing writers, exactly one gets True."""
 
     def delete(self, key: str) -> None: ...
 
     def blobs(self, prefix: str) -> list[Blob]:
-        """Everything under a prefix that ends in a slash."""
+        """Lists all blobs under a prefix that ends in a slash, sorted by key."""
 
     def folders(self) -> list[str]:
-        """The first parts of all keys."""
+        """Lists the top-level folders, which are the first segments of the keys."""
 
     def discard_unfinished(self, prefix: str) -> None:
-        """Remove what interrupted writes left under a prefix. Writes in progress there may fail."""
+        """Removes what interrupted writes left under a prefix.
+
+        Writes in progress there may fail.
+        """

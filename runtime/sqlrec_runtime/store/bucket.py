@@ -1,4 +1,7 @@
-"""What `RemoteBlobs` needs of an object store's SDK. Each method is one attempt."""
+"""The interface that `RemoteBlobs` (remote.py) needs of an object store's SDK.
+
+s3.py and oss.py implement it. Each method makes one attempt, and `RemoteBlobs` does the retrying.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol
@@ -7,10 +10,12 @@ from sqlrec_runtime.store.blobs import Blob
 
 CONNECT_SECONDS = 10
 READ_SECONDS = 60
+# Codes of a `Fault` that mean the same for every service
 UNREACHABLE = "Unreachable"
 CORRUPTED = "Corrupted"
-ELSEWHERE = "PermanentRedirect"
-# Besides 5xx. A conflict is two create-only puts in flight, of which either may yet fail.
+ELSEWHERE = "PermanentRedirect"  # The bucket is in another region.
+# Codes that are worth a retry, whatever the HTTP status. A conflict means that two create-only puts
+# are in flight, of which either may yet fail.
 _TRANSIENT = {
     UNREACHABLE,
     CORRUPTED,
@@ -23,7 +28,10 @@ _TRANSIENT = {
 
 
 class Fault(Exception):
-    """A failed request. It leaves out the server's words, which may quote a key."""
+    """A failed request, with its error code and HTTP status.
+
+    The server's message is left out, because it may quote an access key.
+    """
 
     def __init__(self, code: str, status: int = 0) -> None:
         super().__init__(code, status)
@@ -32,53 +40,57 @@ class Fault(Exception):
 
     @property
     def is_transient(self) -> bool:
+        """Whether the same request may succeed later."""
         busy = self.status in (408, 429) or (self.status >= 500 and self.status != 501)
         return busy or self.code in _TRANSIENT
 
 
 class Page(NamedTuple):
+    """One page of a listing."""
+
     blobs: list[Blob]
     folders: list[str]
-    next: str | None
+    next: str | None  # The token of the next page, or None on the last page
 
 
 class Advice(NamedTuple):
-    """What to check, in the service's own terms."""
+    """Phrases for error messages, which name the service's own settings."""
 
-    keys: str
-    endpoint: str
-    overwrites: str
+    keys: str  # The variables that hold the access keys
+    endpoint: str  # The variables that give the server's address
+    overwrites: str  # What to do if the server ignores create-only writes
 
 
 class Bucket(Protocol):
-    """Keys are whole, from the bucket's root. Failures are `Fault`s."""
+    """One bucket. Keys are full paths from its root. A failed request raises `Fault`."""
 
     advice: Advice
 
     def get(self, key: str) -> tuple[bytes, Mapping[str, str]]:
-        """The bytes and their tags."""
+        """Returns the object's bytes and its tags (user-defined metadata)."""
 
     def get_range(self, key: str, start: int, end: int) -> bytes:
-        """The bytes from `start` up to `end`, both of which lie within the object."""
+        """Returns the bytes from `start` up to `end`, both of which lie within the object."""
 
     def tags(self, key: str) -> Mapping[str, str]: ...
 
     def put(self, key: str, data: bytes, tags: Mapping[str, str], only_new: bool) -> bool:
-        """False if `only_new` and the key is taken."""
+        """Writes the object. Returns False if `only_new` is set and the key exists."""
 
     def delete(self, key: str) -> None: ...
 
-    def page(self, prefix: str, delimiter: str, token: str) -> Page: ...
+    def page(self, prefix: str, delimiter: str, token: str) -> Page:
+        """Lists one page. `token` is empty for the first page."""
 
     def begin(self, key: str, tags: Mapping[str, str]) -> str:
-        """Start a multipart upload, and return its id."""
+        """Starts a multipart upload, and returns its id."""
 
     def put_part(self, key: str, upload: str, number: int, data: bytes) -> object:
-        """Returns the receipt that `complete` needs."""
+        """Uploads one part, and returns the receipt that `complete` needs."""
 
     def complete(self, key: str, upload: str, parts: list[object]) -> None: ...
 
     def abort(self, key: str, upload: str) -> None: ...
 
     def unfinished(self, prefix: str) -> list[tuple[str, str]]:
-        """The key and id of each multipart upload in progress."""
+        """Returns the key and id of each multipart upload in progress."""

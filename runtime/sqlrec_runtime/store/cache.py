@@ -1,6 +1,6 @@
-"""Local copies of a remote store's files, named by their SHA-256.
+"""A local cache of the files of remote model stores, in which each is named by its SHA-256.
 
-There are no locks: an entry appears by a rename, and each read checks it.
+There are no locks: an entry is written as a draft and then renamed, and each read checks it.
 """
 
 import hashlib
@@ -16,13 +16,13 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.paths import full_path
 
 _DEFAULT_MIB = 4096
-_DRAFT_SECONDS = 3600
+_DRAFT_SECONDS = 3600  # An older draft was left by a process that died.
 _CHECKSUM = re.compile(r"[0-9a-f]{64}")
 _DRAFT = re.compile(r"[0-9a-f]{32}\.draft")
 
 
 class Cache:
-    """A failure to read or write it only costs a download."""
+    """A folder of at most `limit` bytes. A failure to read or write it only costs a download."""
 
     def __init__(self, folder: Path, limit: int) -> None:
         self._folder = folder
@@ -30,6 +30,7 @@ class Cache:
 
     @classmethod
     def from_environment(cls) -> "Cache | None":
+        """Returns the cache that the environment sets up, or None if caching is off."""
         size = os.environ.get("SQLREC_CACHE_MB") or str(_DEFAULT_MIB)
         if not size.isdecimal():
             raise Error(f"SQLREC_CACHE_MB is {size!r}. Give a whole number, or 0 for no cache.")
@@ -38,13 +39,15 @@ class Cache:
 
     @staticmethod
     def clear_all_but(checksums: Set[str]) -> None:
-        """Removes the other entries and all drafts, also where the cache is turned off by now."""
+        """Removes all drafts, and the entries with other checksums, even if caching is now off."""
         if (folder := _cache_folder()) is None:
             return
         try:
-            for path in folder.iterdir() if folder.is_dir() else ():
-                is_own = _CHECKSUM.fullmatch(path.name) or _DRAFT.fullmatch(path.name)
-                if is_own and path.name not in checksums:
+            if not folder.is_dir():
+                return
+            for path in folder.iterdir():
+                is_cache_file = _CHECKSUM.fullmatch(path.name) or _DRAFT.fullmatch(path.name)
+                if is_cache_file and path.name not in checksums:
                     path.unlink(missing_ok=True)
         except OSError as error:
             raise Error(
@@ -56,6 +59,7 @@ class Cache:
         return self._folder / checksum
 
     def get(self, checksum: str) -> bytes | None:
+        """Returns the entry's bytes, or None if it is missing or damaged."""
         if not _CHECKSUM.fullmatch(checksum):  # It comes from a manifest, and becomes a path.
             return None
         try:
@@ -65,11 +69,11 @@ class Cache:
         if hashlib.sha256(data).hexdigest() != checksum:
             return None
         with suppress(OSError):
-            os.utime(self._folder / checksum)
+            os.utime(self._folder / checksum)  # Marks the entry as recently used
         return data
 
     def put(self, checksum: str, data: bytes) -> None:
-        """`checksum` has been checked against `data`."""
+        """Stores an entry. The caller has checked that `checksum` is that of `data`."""
         if len(data) > self._limit:
             return
         draft = self._folder / f"{uuid.uuid4().hex}.draft"
@@ -83,7 +87,7 @@ class Cache:
             self._evict()
 
     def _evict(self) -> None:
-        """Remove the least recently used entries, and no file that is not the cache's own."""
+        """Removes stale drafts and the least recently used entries. Unrelated files are left."""
         entries = []
         for path in self._folder.iterdir():
             with suppress(FileNotFoundError):

@@ -1,8 +1,9 @@
-"""Copies of a version's files, for a process that keeps a model for long.
+"""Private copies of a model version's files, for a process that keeps the model loaded for long.
 
-A mapped file shows whatever is later written to it. If that were the store's own file, restoring a
-backup would change the scores, or end the process with SIGBUS. So such a process maps a copy.
-Where there is no room for one, it holds the bytes in memory.
+A memory-mapped file shows whatever is later written to it. If that were the store's own file,
+restoring a backup would change the scores, or end the process with SIGBUS. So a server, or a
+program that calls `load_model`, maps a copy. Where the disk has no room for one, the bytes stay in
+memory.
 """
 
 import fcntl
@@ -18,16 +19,17 @@ Read = Callable[[], bytes]  # Gives a file's bytes, checked against its checksum
 
 
 class Copies(Protocol):
-    def map(self, checksum: str, read: Read) -> bytes | mmap.mmap: ...
+    def map(self, checksum: str, read: Read) -> bytes | mmap.mmap:
+        """Returns a mapped copy of the file with this checksum, or its bytes if copying fails."""
 
 
 class UnnamedCopies:
-    """Temporary files with no name, which go when their mappings do."""
+    """Copies in temporary files with no name, which vanish when their mappings are closed."""
 
     def map(self, checksum: str, read: Read) -> bytes | mmap.mmap:
         data = read()
         with suppress(OSError), tempfile.TemporaryFile() as file:
-            return _written_and_mapped(file, data)
+            return _write_and_map(file, data)
         return data
 
 
@@ -43,19 +45,20 @@ class SharedCopies:
     def map(self, checksum: str, read: Read) -> bytes | mmap.mmap:
         # The checksum comes from a manifest, so it is not trusted as a file's name.
         path = self._folder / f"{hashlib.sha256(checksum.encode()).hexdigest()}.copy"
-        with suppress(OSError), self._alone():
+        with suppress(OSError), self._folder_lock():
             return _existing_copy(path, checksum) or _new_copy(path, read())
         return read()
 
     def remove_unused(self) -> None:
-        with suppress(OSError), self._alone(wait=False):
+        """Deletes the copies that no process has mapped. Does nothing if the folder is locked."""
+        with suppress(OSError), self._folder_lock(wait=False):
             for path in self._folder.glob("*.copy"):
                 with suppress(OSError), path.open("rb") as file:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     path.unlink()
 
     @contextmanager
-    def _alone(self, wait: bool = True) -> Iterator[None]:
+    def _folder_lock(self, wait: bool = True) -> Iterator[None]:
         """Keeps the other workers out of the folder."""
         with (self._folder / "copies.lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -63,6 +66,7 @@ class SharedCopies:
 
 
 def _existing_copy(path: Path, checksum: str) -> mmap.mmap | None:
+    """Maps the copy at `path`. Returns None if it is missing or incomplete."""
     with suppress(FileNotFoundError), path.open("rb") as file:
         if hashlib.file_digest(file, "sha256").hexdigest() == checksum:
             fcntl.flock(file, fcntl.LOCK_SH)
@@ -75,13 +79,13 @@ def _new_copy(path: Path, data: bytes) -> mmap.mmap:
     try:
         with path.open("x+b") as file:
             fcntl.flock(file, fcntl.LOCK_SH)
-            return _written_and_mapped(file, data)
+            return _write_and_map(file, data)
     except OSError:
         path.unlink(missing_ok=True)  # The disk is full, and this part of a copy only adds to that.
         raise
 
 
-def _written_and_mapped(file: IO[bytes], data: bytes) -> mmap.mmap:
+def _write_and_map(file: IO[bytes], data: bytes) -> mmap.mmap:
     file.write(data)
     file.flush()
     return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

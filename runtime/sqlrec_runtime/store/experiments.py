@@ -1,6 +1,8 @@
-"""A store's experiments are a numbered log of create-only entries, as a name's aliases are.
+"""The record of a model store's experiments, each of which tests a treatment against a control.
 
-Each entry holds all the experiments, so a change is a compare-and-swap.
+They are kept as a numbered log under .experiments/, like the aliases of aliases.py. Each entry
+holds all the experiments, and the newest entry (the head) counts. An entry can be created only
+once, so a change is a compare-and-swap.
 """
 
 import json
@@ -23,18 +25,18 @@ _PREFIX = ".experiments/"  # No model's name starts with a dot.
 
 
 class Experiment(BaseModel):
-    """Its models are in its own store. Its times are microseconds since 1970."""
+    """One experiment. Its models are in the same store. Times are microseconds since 1970."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     name: str
     control: str  # name@alias
-    first_version: int  # The control's, at the start
+    first_version: int  # The version that the control's alias named at the start
     treatment: str  # name@number, or the control's alias, which it then follows
     ranker: str | None  # name@number
     options: dict[str, Any]  # The treatment's recommend.* options, without that prefix
     method: Method
-    share: float | None  # The treatment's, in a split
+    share: float | None  # The share of users who get the treatment, if the method is a split
     kinds: dict[str, Role]  # The kinds of event that the control knew at the start
     started: int
     stopped: int | None = None
@@ -45,9 +47,8 @@ class Experiment(BaseModel):
 
     @property
     def models(self) -> list[ModelRef]:
-        return [
-            ModelRef.parse(each) for each in (self.control, self.treatment, self.ranker) if each
-        ]
+        names = (self.control, self.treatment, self.ranker)
+        return [ModelRef.parse(name) for name in names if name]
 
 
 class _Entry(BaseModel):
@@ -58,12 +59,14 @@ class _Entry(BaseModel):
 
 
 class Experiments:
+    """Reads and changes the log of experiments."""
+
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
         self._last_read: tuple[Blob, list[Experiment]] | None = None
 
     def all(self) -> list[Experiment]:
-        """In the order in which they were started."""
+        """Returns running and stopped experiments, in the order in which they were started."""
         return self._head()[1]
 
     def running(self) -> list[Experiment]:
@@ -76,6 +79,8 @@ class Experiments:
         return self._named(name, self.all())
 
     def start(self, experiment: Experiment) -> None:
+        """Records a new experiment. Raises if it clashes with another, or a model is dropped."""
+
         def add(experiments: list[Experiment]) -> list[Experiment]:
             for other in experiments:
                 _refuse_clash(experiment, other)
@@ -88,12 +93,15 @@ class Experiments:
             for ref in experiment.models:
                 Aliases(self._blobs, ref.name).confirm(ref)
         except Error:
-            self._change(lambda others: [each for each in others if each.name != experiment.name])
+            self._change(
+                lambda recorded: [each for each in recorded if each.name != experiment.name]
+            )
             raise
 
     def stop(self, name: str) -> Experiment:
         def mark(experiments: list[Experiment]) -> list[Experiment]:
-            if not (experiment := self._named(name, experiments)).is_running:
+            experiment = self._named(name, experiments)
+            if not experiment.is_running:
                 raise Error(f"{name} has been stopped already. SHOW EXPERIMENT gives its result.")
             stopped = experiment.model_copy(update={"stopped": wall_clock()})
             return [stopped if each is experiment else each for each in experiments]
@@ -101,13 +109,14 @@ class Experiments:
         return self._named(name, self._change(mark))
 
     def versions_in_use(self, name: str, aliases: dict[str, int]) -> dict[int, str]:
-        """This model's versions that a running experiment serves, each with that experiment."""
-        return {
-            version: experiment.name
-            for experiment in self.running()
-            for ref in experiment.models
-            if ref.name == name and (version := ref.version or aliases.get(ref.alias or ""))
-        }
+        """Maps each version of model `name` that a running experiment serves to that experiment."""
+        in_use = {}
+        for experiment in self.running():
+            for ref in experiment.models:
+                version = ref.version or aliases.get(ref.alias or "")
+                if ref.name == name and version:
+                    in_use[version] = experiment.name
+        return in_use
 
     def _named(self, name: str, experiments: list[Experiment]) -> Experiment:
         by_name = {each.name: each for each in experiments}
@@ -117,7 +126,10 @@ class Experiments:
         return by_name[name]
 
     def _change(self, change: Callable[[list[Experiment]], list[Experiment]]) -> list[Experiment]:
-        """`change` runs again if another process has changed the log meanwhile."""
+        """Appends `change(experiments)` to the log, and returns it.
+
+        `change` runs again if another process has changed the log meanwhile.
+        """
         while True:
             number, experiments = self._head()
             entry = _Entry(format=FORMAT, experiments=change(experiments))
@@ -126,11 +138,12 @@ class Experiments:
                 return entry.experiments
 
     def _head(self) -> tuple[int, list[Experiment]]:
-        entries = {
-            int(number): blob
-            for blob in self._blobs.blobs(_PREFIX)
-            if (number := blob.key.removeprefix(_PREFIX).removesuffix(".json")).isdecimal()
-        }
+        """Returns the number of the newest entry, and its experiments."""
+        entries = {}
+        for blob in self._blobs.blobs(_PREFIX):
+            number = blob.key.removeprefix(_PREFIX).removesuffix(".json")
+            if number.isdecimal():
+                entries[int(number)] = blob
         if not entries:
             return 0, []
         head = entries[max(entries)]

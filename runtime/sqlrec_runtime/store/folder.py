@@ -1,4 +1,8 @@
-"""Blobs as files in a folder."""
+"""The `Blobs` of a model store in a local folder: each key is a file's path under the root.
+
+A write goes to a draft file first, which is then renamed or linked, so it appears whole or not at
+all.
+"""
 
 import errno
 import os
@@ -16,6 +20,7 @@ DRAFT = ".draft-"
 
 class FolderBlobs:
     def __init__(self, root: Path, title: str = "the model store") -> None:
+        """`title` is what error messages call the folder."""
         self._title = title
         self._root = full_path(root)
 
@@ -44,22 +49,27 @@ class FolderBlobs:
         path = self._root / key
         with self._explained("change"):
             path.unlink(missing_ok=True)
-        # Only these are safe to remove: no other writer will make a file in them.
+        # Removes the folders that this leaves empty, but only where no other writer will make a
+        # file: <name>/files/<upload>/ and what is below it, or a folder that is named by a number.
         parts = key.split("/")
-        depth = len(parts) - 3 if parts[1:2] == ["files"] else int(path.parent.name.isdecimal())
+        depth = 0
+        if parts[1:2] == ["files"]:
+            depth = len(parts) - 3  # All parts but <name>, files and the file itself
+        elif path.parent.name.isdecimal():
+            depth = 1
         with suppress(OSError):
             for folder in path.parents[: max(depth, 0)]:
                 folder.rmdir()
 
     def blobs(self, prefix: str) -> list[Blob]:
-        found = []
+        blobs = []
         for folder, _, names in os.walk(self._root / prefix, onerror=self._listing_failed):
             for path in (Path(folder, name) for name in names):
                 with suppress(FileNotFoundError):
                     key = path.relative_to(self._root).as_posix()
                     status = path.stat()
-                    found.append(Blob(key, status.st_mtime, status.st_size))
-        return sorted(found)
+                    blobs.append(Blob(key, status.st_mtime, status.st_size))
+        return sorted(blobs)
 
     def folders(self) -> list[str]:
         with self._explained("read"), suppress(FileNotFoundError):
@@ -73,7 +83,9 @@ class FolderBlobs:
 
     @contextmanager
     def _draft(self, key: str, data: bytes | memoryview) -> Iterator[Path]:
-        """A complete file beside the key's, to be given its name in one step."""
+        """Yields a complete, synced file in the key's folder, for the caller to give its final
+        name.
+        """
         folder = (self._root / key).parent
         draft = folder / f"{DRAFT}{uuid.uuid4().hex}"
         with self._explained("write to"):
@@ -86,6 +98,7 @@ class FolderBlobs:
                 yield draft
             finally:
                 draft.unlink(missing_ok=True)
+            # Syncing the folder makes the new name survive a crash.
             descriptor = os.open(folder, os.O_RDONLY)
             try:
                 os.fsync(descriptor)
@@ -98,6 +111,7 @@ class FolderBlobs:
 
     @contextmanager
     def _explained(self, action: str) -> Iterator[None]:
+        """Turns an OSError into an `Error` that says which action failed."""
         try:
             yield
         except OSError as error:

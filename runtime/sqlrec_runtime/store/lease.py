@@ -1,8 +1,11 @@
-"""A writer's sign that its files are in use, although no manifest lists them yet.
+"""A lease tells the sweeper (sweeper.py) that a writer's files are in use.
+
+No manifest lists the files of a save until it commits, so they would otherwise look like garbage. A
+lease is made of these files under the model's name:
 
 uploads/<id>           the lease itself; written once, so that losing it is final
 uploads/<id>.alive     rewritten while the writer lives; it stays until the leftovers are gone
-uploads/<id>.<version> the keys of an earlier version, whose files the writer reuses
+uploads/<id>.<version> a pin: the keys of an earlier version, whose files the writer reuses
 uploads/<id>.stop      tells a writer that rewrites versions to commit nothing more
 """
 
@@ -21,7 +24,7 @@ REWRITER = "rewrite-"  # Begins the id of a writer that rewrites versions
 
 @contextmanager
 def renewing(renew: Callable[[], None]) -> Iterator[None]:
-    """Calls `renew` now and then until the block ends. A call that fails waits for the next."""
+    """Calls `renew` every RENEW_SECONDS until the block ends. A call that fails is skipped."""
     ended = threading.Event()
 
     def beat() -> None:
@@ -41,12 +44,13 @@ def renewing(renew: Callable[[], None]) -> Iterator[None]:
 class Lease:
     def __init__(self, blobs: Blobs, name: str, prefix: str = "") -> None:
         self.id = prefix + uuid.uuid4().hex
-        self.pinned: set[int] = set()
+        self.pinned: set[int] = set()  # The earlier versions whose files this writer reuses
         self._blobs = blobs
         self._key = f"{name}/uploads/{self.id}"
 
     @contextmanager
     def kept_alive(self) -> Iterator[None]:
+        """Takes the lease, and renews it until the block ends. The caller must release it."""
         # Create-only, so that a store that cannot do that is refused before any work is done.
         self._blobs.create(self._key, b"")
         self.renew()
@@ -57,6 +61,7 @@ class Lease:
         self._blobs.put(f"{self._key}.alive", b"")
 
     def pin(self, version: int, keys: Iterable[str]) -> None:
+        """Keeps these files of an earlier version from being swept while the lease is held."""
         self._blobs.put(f"{self._key}.{version}", json.dumps(sorted(keys)).encode())
         self.pinned.add(version)
 
@@ -64,7 +69,8 @@ class Lease:
         return self._blobs.get(self._key) is not None
 
     def is_stopped(self) -> bool:
-        # In this order, since the sign to stop is deleted after the lease.
+        """Whether another process has told this writer to stop, or has ended its lease."""
+        # In this order, since the .stop file is deleted after the lease.
         return self._blobs.get(f"{self._key}.stop") is not None or not self.is_held()
 
     def release(self) -> None:
@@ -72,6 +78,6 @@ class Lease:
         for version in self.pinned:
             self._blobs.delete(f"{self._key}.{version}")
 
-    def forget(self) -> None:
-        """Say that nothing is left to clear."""
+    def mark_cleared(self) -> None:
+        """Deletes the .alive file, which tells sweepers that this writer left nothing to clear."""
         self._blobs.delete(f"{self._key}.alive")

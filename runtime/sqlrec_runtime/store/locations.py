@@ -1,4 +1,4 @@
-"""From a path or URL to the blobs that it names."""
+"""Opens the storage of a model store from its location: a path, or a file, s3 or oss URL."""
 
 import os
 import re
@@ -9,16 +9,16 @@ from sqlrec_runtime.errors import Error, require_extra
 from sqlrec_runtime.store.blobs import Blobs
 from sqlrec_runtime.store.folder import FolderBlobs
 
-_KEYS = {
+_KEY_VARIABLES = {
     "oss": "OSS_ACCESS_KEY_ID and OSS_ACCESS_KEY_SECRET",
     "s3": "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
 }
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{1,253}[A-Za-z0-9]")
-_VARIABLES = ("AWS_", "OSS_", "ALIBABA_CLOUD_", "SQLREC_CACHE", "XDG_CACHE_HOME")
+_VARIABLE_PREFIXES = ("AWS_", "OSS_", "ALIBABA_CLOUD_", "SQLREC_CACHE", "XDG_CACHE_HOME")
 
 
 def open_blobs(location: str, title: str = "the model store") -> Blobs:
-    """`title` is what messages call the place."""
+    """Returns the `Blobs` at a path or URL. `title` is what error messages call the location."""
     check_location(location)
     scheme, is_url, rest = location.partition("://")
     scheme = scheme.lower()
@@ -46,12 +46,12 @@ def open_blobs(location: str, title: str = "the model store") -> Blobs:
 
 
 def check_location(location: str, what: str = "model store") -> None:
-    """Refuse a URL that cannot be a store. It may hold keys, so no message repeats it."""
+    """Raises if a URL cannot be a store. It may hold access keys, so no message repeats it."""
     scheme, is_url, rest = location.partition("://")
     scheme = scheme.lower()
     if not is_url or scheme == "file":
         return
-    if scheme not in _KEYS:
+    if scheme not in _KEY_VARIABLES:
         raise Error(
             f"{scheme[:20]}:// {what}s are not supported. "
             "Use a folder, oss://bucket/prefix or s3://bucket/prefix."
@@ -60,7 +60,7 @@ def check_location(location: str, what: str = "model store") -> None:
     if ":" in bucket or re.search(r"[@?#]", rest):
         raise Error(
             f"A {what}'s URL takes no keys, host or options. Write {scheme}://bucket/prefix, "
-            f"and set {_KEYS[scheme]}."
+            f"and set {_KEY_VARIABLES[scheme]}."
         )
     if not _BUCKET.fullmatch(bucket):
         raise Error(
@@ -72,5 +72,7 @@ def check_location(location: str, what: str = "model store") -> None:
 
 
 def store_variables() -> dict[str, str]:
-    """The part of the environment that says how to reach a store. It holds secrets."""
-    return {name: value for name, value in os.environ.items() if name.startswith(_VARIABLES)}
+    """Returns the environment variables that say how to reach a store. They hold secrets."""
+    return {
+        name: value for name, value in os.environ.items() if name.startswith(_VARIABLE_PREFIXES)
+    }

@@ -1,4 +1,8 @@
-"""The small file that commits a version: its metadata and the checksums of its files."""
+"""The manifest: the JSON file whose creation commits a model version to the store.
+
+It holds the version's metadata, the size and checksum of each of its files, and a checksum of
+itself.
+"""
 
 import hashlib
 import json
@@ -16,13 +20,13 @@ class DamagedError(Error):
 
 
 class StoredFile(BaseModel):
-    key: str  # Under the model's name. It may lie in an earlier version's upload.
+    key: str  # Relative to the model's folder. An earlier version may have uploaded the file.
     size: int
     sha256: str
 
 
 class Manifest(BaseModel):
-    job: str
+    job: str  # The job that saved the version
     metadata: ModelMetadata
     files: dict[str, StoredFile]
 
@@ -32,6 +36,7 @@ class Manifest(BaseModel):
 
     @classmethod
     def from_bytes(cls, data: bytes, model: str) -> "Manifest":
+        """Parses and checks a manifest. `model` names the version in error messages."""
         damaged = DamagedError(
             f"The manifest of {model} is damaged: its checksum does not match. "
             "Restore it from a backup, or use another version."

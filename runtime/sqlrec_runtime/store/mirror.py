@@ -1,10 +1,11 @@
-"""Carries versions between a store and a folder that stands in for it."""
+"""Copies model versions between a store and a local folder that stands in for that store."""
 
 from contextlib import suppress
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.store.locations import open_blobs
-from sqlrec_runtime.store.store import ModelStore, StoredModel
+from sqlrec_runtime.store.store import ModelStore
+from sqlrec_runtime.store.stored import StoredModel
 from sqlrec_runtime.store.versions import Versions
 
 
@@ -20,20 +21,23 @@ def copy_into(folder: str, stored: StoredModel) -> None:
 
 
 def commit_copy(saved: StoredModel, models: ModelStore, base: StoredModel | None, job: str) -> int:
-    """Makes it the next version of its name, unless this job has done so before.
+    """Commits a copy of `saved` to `models` as the next version of its name, and returns the
+    number.
 
-    The files that `base` has too are not sent again.
+    If this job has committed it before, that version's number is returned. Files that `base`, an
+    earlier version in `models`, has too are shared and not sent again.
     """
     for version in reversed(models.versions(saved.name)):
-        metadata = (existing := models.open_version(saved.name, version)).metadata
+        existing = models.open_version(saved.name, version)
+        metadata = existing.metadata
         if (existing.manifest.job, metadata.created) == (job, saved.metadata.created):
             return version
         if metadata.created < saved.metadata.created:
             break
     with models.upload(saved.name) as upload:
         for name, file in saved.manifest.files.items():
-            held = base and base.manifest.files.get(name)
-            if base and held and held.sha256 == file.sha256:
+            base_file = base and base.manifest.files.get(name)
+            if base and base_file and base_file.sha256 == file.sha256:
                 with suppress(Error):  # If the base has been dropped, the file is sent after all.
                     upload.reuse(name, base, name)
             if name not in upload.files:

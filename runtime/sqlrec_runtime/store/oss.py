@@ -1,4 +1,7 @@
-"""Alibaba Cloud's Object Storage Service, through oss2."""
+"""The `Bucket` (bucket.py) of an oss:// model store: Alibaba Cloud's Object Storage Service.
+
+Each method is one call of the oss2 SDK, whose errors become `Fault`s. remote.py does the retrying.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -118,7 +121,10 @@ class OssBucket:
 
 
 def endpoint_and_region() -> tuple[str, str]:
-    """Either of Alibaba's own gives the other."""
+    """Returns the endpoint and the region from OSS_ENDPOINT and OSS_REGION.
+
+    For Alibaba's own endpoints, either one is enough to derive the other.
+    """
     endpoint = variable("OSS_ENDPOINT")
     region = variable("OSS_REGION").removeprefix("oss-")
     if not (endpoint or region):
@@ -139,7 +145,7 @@ def endpoint_and_region() -> tuple[str, str]:
 
 
 def _is_custom_domain() -> bool:
-    """Then the endpoint stands for the bucket, whose name must not be put before it."""
+    """Whether the endpoint is the bucket's own domain, so its name must not be put before it."""
     setting = variable("OSS_CNAME").lower()
     if setting not in ("", "true", "1", "false", "0"):
         raise Error("OSS_CNAME is neither true nor false. Set it again.")
@@ -159,6 +165,7 @@ def _tags_of(reply: oss2.models.RequestResult) -> dict[str, str]:
 
 @contextmanager
 def _faults() -> Iterator[None]:
+    """Turns the errors of oss2 into `Fault`s."""
     try:
         yield
     except exceptions.InconsistentError:

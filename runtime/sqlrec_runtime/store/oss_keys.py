@@ -1,4 +1,7 @@
-"""The keys for OSS: fixed ones, or a RAM role's, which Alibaba's library renews in time."""
+"""The access keys for OSS: fixed ones from the environment, or the temporary keys of a RAM role.
+
+RAM is Alibaba Cloud's access management. Its library renews a role's keys before they expire.
+"""
 
 import os
 from importlib import import_module
@@ -7,7 +10,9 @@ import oss2
 
 from sqlrec_runtime.errors import Error, require_extra
 
-# Each is used only when its variable is set, so that nothing asks a metadata service unbidden.
+# For each environment variable: the module, class and argument of the library's provider. A
+# provider is used only when its variable is set, so that no metadata service is contacted unless
+# the user asks.
 _ROLES = {
     "ALIBABA_CLOUD_CREDENTIALS_URI": ("uri", "URLCredentialsProvider", "uri"),
     "ALIBABA_CLOUD_OIDC_TOKEN_FILE": ("oidc", "OIDCRoleArnCredentialsProvider", "oidc_token_file_path"),
@@ -32,6 +37,7 @@ def credentials_provider(bucket: str) -> oss2.credentials.CredentialsProvider:
 
 
 def variable(name: str) -> str:
+    """Returns an environment variable, or '' if it is unset. It must be printable ASCII."""
     value = os.environ.get(name, "").strip()
     if not (value.isascii() and value.isprintable()):
         raise Error(f"{name} holds a character that cannot be part of it. Set it again.")
@@ -39,20 +45,20 @@ def variable(name: str) -> str:
 
 
 class _RoleKeys:
-    """oss2 asks for the keys before each request."""
+    """Provides a RAM role's current keys, which oss2 asks for before each request."""
 
     def __init__(self, setting: str) -> None:
         self._setting = setting
         self._provider: oss2.credentials.CredentialsProvider | None = None
 
     def get_credentials(self) -> oss2.credentials.Credentials:
-        module, provider, argument = _ROLES[self._setting]
+        module, class_name, argument = _ROLES[self._setting]
         try:
             if self._provider is None:
-                kind = getattr(
-                    import_module(f"alibabacloud_credentials.provider.{module}"), provider
+                provider_class = getattr(
+                    import_module(f"alibabacloud_credentials.provider.{module}"), class_name
                 )
-                self._provider = kind(**{argument: variable(self._setting)})
+                self._provider = provider_class(**{argument: variable(self._setting)})
             keys = self._provider.get_credentials()
         except Exception as error:  # Its text may quote the reply, and so a key.
             raise Error(

@@ -8,10 +8,13 @@ from sqlrec_runtime.store.locations import check_location
 
 _NAME = re.compile(r"\w+(?:[.-]\w+)*")
 _MAX_NAME_BYTES = 200
+_MAX_VERSION_DIGITS = 9
 
 
 @dataclass(frozen=True)
 class ModelRef:
+    """A parsed reference to a model. `store` is None unless the reference is a URL."""
+
     name: str
     version: int | None = None
     alias: str | None = None
@@ -24,18 +27,20 @@ class ModelRef:
             store, _, text = text.rpartition("/")
             if not store.partition("://")[2]:
                 raise Error("A model URL ends in the model's name: 's3://bucket/models/ctr@3'.")
-            # Options after the name may be keys, which the message about a name would repeat.
+            # A query string after the name may hold access keys. It is refused here, because the
+            # message about an invalid name would repeat it.
             check_location(f"{store}/{text.replace('@', '')}" if "?" in text else store)
         name, at, tag = text.lower().partition("@")
         _check(name, "model name")
         if not at:
             return cls(name, store=store)
-        if tag.isascii() and tag.isdigit() and len(tag) < 10:
+        if tag.isascii() and tag.isdigit() and len(tag) <= _MAX_VERSION_DIGITS:
             return cls(name, version=int(tag), store=store)
         return cls(name, alias=parse_alias(tag), store=store)
 
     @property
     def is_bare(self) -> bool:
+        """Whether only a name is given. To open such a reference gives the newest version."""
         return self.version is None and self.alias is None
 
     def __str__(self) -> str:

@@ -1,4 +1,8 @@
-"""Blobs in a bucket: retries, checksums, parts and pages, the same for every service."""
+"""The `Blobs` of a model store in an object store, such as S3 or OSS.
+
+This adds what is the same for every service to the single requests of a `Bucket`: retries,
+checksums, multipart uploads, paged listings and error messages.
+"""
 
 import hashlib
 import random
@@ -20,7 +24,7 @@ PART_BYTES = 16 * 2**20
 PAUSES = (0.2, 0.4, 0.8, 1.6, 3.2, 6.4)  # The most seconds before each further attempt
 _MAX_PARTS = 10_000
 _THREADS = 4
-_PROBE = ".create-only"
+_PROBE = ".create-only"  # The key on which create-only writes are tried out
 _BAD_KEYS = {
     "ExpiredToken",
     "InvalidAccessKeyId",
@@ -29,12 +33,12 @@ _BAD_KEYS = {
     "SecurityTokenExpired",
     "SignatureDoesNotMatch",
 }
-_patience = 0.0  # Seconds
+_patience = 0.0  # For how many seconds a request is retried during an outage; see `retry_timeout`
 
 
 @contextmanager
 def retry_timeout(seconds: float) -> Iterator[None]:
-    """Within the block, every request of this process waits so long for a store that is away."""
+    """Within the block, every request of this process is retried this long during an outage."""
     global _patience
     before = _patience
     _patience = seconds
@@ -45,6 +49,8 @@ def retry_timeout(seconds: float) -> Iterator[None]:
 
 
 class RemoteBlobs:
+    """The blobs under `prefix` in a bucket. Error messages call them `title` and `location`."""
+
     def __init__(self, bucket: Bucket, prefix: str, location: str, title: str) -> None:
         self._bucket = bucket
         self._prefix = prefix
@@ -73,16 +79,16 @@ class RemoteBlobs:
         return None
 
     def get_range(self, key: str, start: int, end: int) -> bytes:
-        """Part of a file that is too large to fetch whole. No checksum can vouch for it."""
+        """Returns a part of a file that is too large to fetch whole. Only its length is checked."""
 
-        def whole() -> bytes:
+        def checked_range() -> bytes:
             data = self._bucket.get_range(self._prefix + key, start, end)
             if len(data) != end - start:
                 raise Fault(CORRUPTED)
             return data
 
         with self._explained("read"):
-            return _retried(whole)
+            return _retried(checked_range)
 
     def put(self, key: str, data: bytes | memoryview) -> None:
         key = self._prefix + key
@@ -106,7 +112,7 @@ class RemoteBlobs:
         with self._explained("write to"):
             self._require_create_only()
             # An attempt whose reply was lost may itself be what took the key.
-            return _retried(attempt) or (attempts > 1 and self._holds(key, tags))
+            return _retried(attempt) or (attempts > 1 and self._was_written_with(key, tags))
 
     def delete(self, key: str) -> None:
         with self._explained("delete from"), _ignoring("NoSuchKey"):
@@ -153,21 +159,27 @@ class RemoteBlobs:
             try:
                 _retried(self._bucket.complete, key, upload, parts)
             except Fault as fault:  # An attempt whose reply was lost has used up the id.
-                if fault.code != "NoSuchUpload" or not self._holds(key, tags):
+                if fault.code != "NoSuchUpload" or not self._was_written_with(key, tags):
                     raise
         except BaseException:
             with suppress(Fault):
                 self._bucket.abort(key, upload)
             raise
 
-    def _holds(self, key: str, tags: dict[str, str]) -> bool:
-        """Whether the object is from this very write. Another writer may send the same bytes."""
+    def _was_written_with(self, key: str, tags: dict[str, str]) -> bool:
+        """Whether the object came from the write that had these tags.
+
+        The write's random id decides, since another writer may send the same bytes.
+        """
         with _ignoring("NoSuchKey"):
             return _retried(self._bucket.tags, key).get("write") == tags["write"]
         return False
 
     def _require_create_only(self) -> None:
-        """Try it out: that needs no further permission, and covers every look-alike server."""
+        """Raises if the server lets a create-only write overwrite an object.
+
+        Trying it out needs no further permission, and works on every compatible server.
+        """
         if self._refuses_overwrites:
             return
         probe = self._prefix + _PROBE
@@ -181,10 +193,12 @@ class RemoteBlobs:
 
     @contextmanager
     def _explained(self, action: str) -> Iterator[None]:
+        """Turns a `Fault` into an `Error` that names the action, the cause and the fix."""
         try:
             yield
         except Fault as fault:
-            raise (UnavailableError if _is_outage(fault) else Error)(
+            error_class = UnavailableError if _is_outage(fault) else Error
+            raise error_class(
                 f"Cannot {action} {self._title} {self.location}: {self._cause(fault)}"
             ) from None
 
@@ -222,6 +236,7 @@ class RemoteBlobs:
 
 
 def _tags(data: bytes | memoryview) -> dict[str, str]:
+    """Returns the tags of one write: the data's checksum, and a random id."""
     return {"sha256": hashlib.sha256(data).hexdigest(), "write": uuid.uuid4().hex}
 
 
@@ -230,6 +245,7 @@ def _is_outage(fault: Fault) -> bool:
 
 
 def _retried(request: Callable[..., T], *arguments: object) -> T:
+    """Calls `request`, and retries transient faults: once for each pause, or until the timeout."""
     deadline = time.monotonic() + _patience
     pauses = list(PAUSES)
     while True:

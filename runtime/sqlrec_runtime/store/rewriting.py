@@ -1,4 +1,10 @@
-"""Replaces files of committed versions, and deletes every earlier copy of them. FORGET alone does so."""
+"""Replaces files of committed model versions, and deletes every earlier copy of them.
+
+Only FORGET does this, to erase a user's data. A changed version keeps its number and gets a new
+manifest, called a revision (versions.py). The new files are written under a lease (lease.py), and
+the sweeper deletes the old ones. Other processes may save or drop versions meanwhile, so the work
+goes in passes until no unseen version is left.
+"""
 
 import hashlib
 from collections.abc import Callable, Hashable
@@ -22,11 +28,15 @@ _MOST_PASSES = 20
 
 
 class Rewrite(Upload):
-    """The new files of one version after another. Versions that shared a file share the new one."""
+    """An upload of the replacement files of one version after another.
+
+    Versions that shared a file also share its replacement.
+    """
 
     def __init__(self, blobs: Blobs, name: str) -> None:
         super().__init__(blobs, name, REWRITER)
         self._by_checksum: dict[str, StoredFile] = {}
+        # By the checksum of the original file, and the change that was made to it
         self._by_recipe: dict[Hashable, StoredFile] = {}
 
     def begin(self, stored: StoredModel) -> None:
@@ -45,7 +55,10 @@ class Rewrite(Upload):
         self.files[file] = self._by_checksum[checksum]
 
     def change_once(self, file: str, change: Hashable, add_changed: Callable[[], None]) -> None:
-        """Calls `add_changed`, unless an earlier version has had this very change of this very file."""
+        """Calls `add_changed` to replace a file, unless an earlier version's result can be reused.
+
+        That is so if a file with the same content has had an equal `change`.
+        """
         before = self.files[file]
         recipe = before.sha256, change
         if recipe in self._by_recipe:
@@ -56,7 +69,7 @@ class Rewrite(Upload):
             self._by_recipe[recipe] = self.files[file]
 
     def so_far(self, stored: StoredModel) -> StoredModel:
-        """The version with its new files, for a further change to one of them."""
+        """Returns the version as it stands with the new files, so that one can be changed further."""
         return replace(stored, manifest=stored.manifest.model_copy(update={"files": self.files}))
 
     def remove(self, file: str) -> None:
@@ -69,7 +82,9 @@ Edit = Callable[[StoredModel, Rewrite], ModelMetadata]
 
 @dataclass
 class Rewritten:
-    versions: set[int] = field(default_factory=set)  # Those that have changed
+    """The outcome of `rewrite_versions`."""
+
+    versions: set[int] = field(default_factory=set)  # The versions that have changed
     damage: dict[int, str] = field(default_factory=dict)  # By version: why it could not be read
     is_busy: bool = False  # Whether another writer may still hold or save what was erased
 
@@ -79,7 +94,10 @@ class _StoppedError(Error):
 
 
 def rewrite_versions(store: ModelStore, name: str, edit: Edit) -> Rewritten:
-    """Edits every version, also those that are saved meanwhile. After a kill, call it again."""
+    """Edits every version of a model, including those that are saved meanwhile.
+
+    If the process is killed, calling this again finishes the work.
+    """
     return _Rewriter(store, name, edit).run()
 
 
@@ -95,9 +113,9 @@ class _Rewriter:
         self._outcome = Rewritten()
 
     def run(self) -> Rewritten:
-        self._versions.bury(self._store.aliases(self._name).given_up())
+        self._versions.mark_dropped(self._store.aliases(self._name).versions_being_dropped())
         for _ in range(_MOST_PASSES):
-            is_clear = self._pass()
+            is_clear = self._run_pass()
             # A save that had ended when the leases were read has its version by now.
             if not self._unseen_versions():
                 self._outcome.is_busy = not is_clear
@@ -107,8 +125,8 @@ class _Rewriter:
         self._clear_cache()
         return self._outcome
 
-    def _pass(self) -> bool:
-        """Edits the versions that are new to it, and tidies up. False if others are still writing."""
+    def _run_pass(self) -> bool:
+        """Edits the versions not yet seen, and tidies up. Returns False if others still write."""
         rewrite = Rewrite(self._blobs, self._name)
         lease = rewrite.lease
         sweeper = Sweeper(self._blobs, self._name, self._replaced_keys)
@@ -127,10 +145,14 @@ class _Rewriter:
                 is_alone = sweeper.clear_after_rewrite(lease.id, SILENT_SECONDS)
         finally:
             # A manifest that got no answer may yet arrive. Then a later rewrite decides.
-            is_swept = not rewrite.in_doubt and self._end(rewrite, sweeper)
+            is_swept = not rewrite.in_doubt and self._finish_pass(rewrite, sweeper)
         return is_alone and (is_swept or bool(sweeper.damage))
 
     def _rewrite(self, version: int, numbers: Numbers, rewrite: Rewrite) -> None:
+        """Edits one version, and starts over if it changes meanwhile.
+
+        Damage is noted, not raised.
+        """
         while version not in numbers.dropped:
             try:
                 # It may be dropped or rewritten while it is read.
@@ -144,7 +166,7 @@ class _Rewriter:
         self._seen.add(version)
 
     def _try_edit(self, version: int, revision: int, rewrite: Rewrite) -> bool:
-        """False if another writer has taken the next revision."""
+        """Edits and commits a version. Returns False if another writer took the next revision."""
         stored = self._store.open_version(self._name, version, revision)
         rewrite.begin(stored)
         metadata = self._edit(stored, rewrite)
@@ -166,21 +188,28 @@ class _Rewriter:
             self._replaced_keys.update(file.key for file in stored.manifest.files.values())
         return is_created
 
-    def _end(self, rewrite: Rewrite, sweeper: Sweeper) -> bool:
-        """Gives up the lease, and deletes the old manifests and files. False if some may be left."""
+    def _finish_pass(self, rewrite: Rewrite, sweeper: Sweeper) -> bool:
+        """Releases the lease, and deletes old manifests and files.
+
+        Returns False if some may be left.
+        """
         self._versions.blank_old_manifests()
         rewrite.lease.release()
         if not sweeper.sweep():
             return False
         self._blobs.discard_unfinished(f"{self._name}/files/{rewrite.lease.id}/")
-        rewrite.lease.forget()
+        rewrite.lease.mark_cleared()
         return True
 
     def _unseen_versions(self) -> list[int]:
         return [each for each in self._versions.numbers().live if each not in self._seen]
 
     def _clear_cache(self) -> None:
-        """An entry does not say whose it is, so all go but those that this model needs now."""
+        """Clears the local cache of a remote store, which may hold the erased files.
+
+        An entry does not say which model it is from, so all go except those that this model needs
+        now.
+        """
         if "://" not in self._blobs.location:
             return
         needed: set[str] = set()

@@ -1,4 +1,8 @@
-"""Amazon S3, and servers that speak its protocol, through boto3."""
+"""The `Bucket` (bucket.py) of an s3:// model store: Amazon S3, or a server that speaks its
+protocol.
+
+Requests go through boto3, whose errors become `Fault`s. remote.py does the retrying.
+"""
 
 import base64
 import hashlib
@@ -24,7 +28,8 @@ from sqlrec_runtime.store.bucket import (
     Page,
 )
 
-# Each client is new, so that it sees the keys of the moment. Sharing this makes that cheap.
+# Each bucket gets a new client, so that it sees the current access keys. Sharing the loader of
+# boto's service descriptions makes that cheap.
 _DESCRIPTIONS = create_loader()
 _CONFIG = Config(
     connect_timeout=CONNECT_SECONDS,
@@ -78,8 +83,10 @@ class S3Bucket:
         self._call("delete_object", Key=key)
 
     def page(self, prefix: str, delimiter: str, token: str) -> Page:
-        given = {"Prefix": prefix, "Delimiter": delimiter, "ContinuationToken": token}
-        reply = self._call("list_objects_v2", **{k: value for k, value in given.items() if value})
+        arguments = {"Prefix": prefix, "Delimiter": delimiter, "ContinuationToken": token}
+        reply = self._call(
+            "list_objects_v2", **{k: value for k, value in arguments.items() if value}
+        )
         if "IsTruncated" not in reply:  # Some other server's page must not pass for an empty list.
             raise Fault("with something other than a list", 200)
         return Page(
@@ -116,10 +123,11 @@ class S3Bucket:
                 raise
             return self._uploads(prefix, Prefix=prefix)
 
-    def _uploads(self, prefix: str, **asked: str) -> list[tuple[str, str]]:
+    def _uploads(self, prefix: str, **arguments: str) -> list[tuple[str, str]]:
+        """Lists the multipart uploads under `prefix`. `arguments` go to the server."""
         with self._faults():
             paginator = self._client.get_paginator("list_multipart_uploads")
-            pages = paginator.paginate(Bucket=self._name, **asked)
+            pages = paginator.paginate(Bucket=self._name, **arguments)
             rows = (row for page in pages for row in page.get("Uploads", []))
             return [(row["Key"], row["UploadId"]) for row in rows if row["Key"].startswith(prefix)]
 
@@ -129,6 +137,7 @@ class S3Bucket:
 
     @contextmanager
     def _faults(self) -> Iterator[None]:
+        """Turns the errors of boto3 into `Fault`s, or into `Error`s where the settings are wrong."""
         try:
             yield
         except exceptions.ClientError as error:

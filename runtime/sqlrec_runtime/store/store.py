@@ -1,12 +1,16 @@
-"""Numbered versions of named models. Only rewriting.py ever changes one.
+"""The model store: saves, opens and drops the numbered versions of named models.
 
-<name>/files/<upload>/…          a version's files
-<name>/uploads/…                 see lease.py
-<name>/versions/00000003.json    the manifest; creating it commits the version
-<name>/versions/00000003.dropped a tombstone
-<name>/versions/00000003.revision-1  see versions.py
-<name>/aliases/…                 see aliases.py
-.experiments/…                   see experiments.py
+A saved version never changes, except through rewriting.py. There are no locks. A writer holds a
+lease while it uploads files, and commits them by creating a manifest, which only one writer can do
+for a number. The sweeper deletes the files that no manifest lists and no lease protects.
+
+<name>/files/<upload>/…              a version's files
+<name>/uploads/…                     leases; see lease.py
+<name>/versions/00000003.json        the manifest; creating it commits the version
+<name>/versions/00000003.dropped     a tombstone, which marks the version as dropped
+<name>/versions/00000003.revision-1  a later manifest; see versions.py
+<name>/aliases/…                     see aliases.py
+.experiments/…                       see experiments.py
 """
 
 from collections.abc import Callable, Iterator
@@ -30,7 +34,8 @@ from sqlrec_runtime.store.versions import MissingModelError, RewrittenError, Ver
 __all__ = ["MissingModelError", "ModelStore", "StoredModel", "Upload", "open_blobs", "open_store"]
 
 Loaded = TypeVar("Loaded")
-Choice = Callable[[list[int], dict[str, int]], list[int]]  # From the versions and the aliases
+# Picks the versions to drop, given the live versions and the aliases
+Choice = Callable[[list[int], dict[str, int]], list[int]]
 
 
 def open_store(location: str) -> "ModelStore":
@@ -55,11 +60,13 @@ class ModelStore:
         return Experiments(self.blobs)
 
     def resolve(self, ref: ModelRef) -> int:
+        """Returns the number of the version that `ref` names."""
         return self.locate(ref)[0]
 
     def locate(self, ref: ModelRef) -> tuple[int, int]:
-        """The version that `ref` names, and its latest revision."""
-        # Before the versions, or an alias just moved to a new one would seem to name nothing.
+        """Returns the version that `ref` names, and its latest revision."""
+        # The aliases are read first, or one that just moved to a new version would seem to name
+        # nothing.
         aliases = self.aliases(ref.name).current() if ref.alias else {}
         numbers = Versions(self.blobs, ref.name).numbers()
         versions = numbers.live
@@ -83,7 +90,10 @@ class ModelStore:
         return self.load(ref, lambda stored: stored)
 
     def load(self, ref: ModelRef, read: Callable[[StoredModel], Loaded]) -> Loaded:
-        """What `read` makes of a version. If that is dropped or rewritten meanwhile, it starts again."""
+        """Opens a version, and returns the result of `read` on it.
+
+        If the version is dropped or rewritten meanwhile, `ref` is resolved and read again.
+        """
         while True:
             version, revision = self.locate(ref)
             try:
@@ -96,25 +106,26 @@ class ModelStore:
                     raise
 
     def open_version(self, name: str, version: int, revision: int = 0) -> StoredModel:
-        """`revision` is the latest that the caller knows of."""
+        """Opens a version by number. `revision` is the latest that the caller knows of."""
         manifest, revision = Versions(self.blobs, name).manifest(version, revision)
-        # The keys decide, so that a model's folder can be copied under another name.
+        # The path overrides the manifest, so that a model's folder can be copied under another
+        # name.
         metadata = manifest.metadata.model_copy(update={"name": name, "version": version})
         manifest = manifest.model_copy(update={"metadata": metadata})
         return StoredModel(self.blobs, name, manifest, revision=revision)
 
     def planned(self, metadata: ModelMetadata) -> StoredModel:
-        """A version that is still to be trained, and so has no files."""
+        """Returns a stand-in, with no files, for a version that is still to be trained."""
         return StoredModel(self.blobs, metadata.name, Manifest(job="", metadata=metadata, files={}))
 
     def check_writable(self, name: str) -> None:
-        """Fail now, rather than after a long training."""
+        """Raises if the store cannot be written to, which is better known before a long training."""
         with self.upload(name):
             pass
 
     @contextmanager
     def upload(self, name: str) -> Iterator[Upload]:
-        """Whatever is not committed when the block ends is removed."""
+        """Yields an upload to add files to. Files not committed when the block ends are removed."""
         upload = Upload(self.blobs, name)
         with upload.lease.kept_alive():
             try:
@@ -122,22 +133,23 @@ class ModelStore:
             except BaseException:
                 # A manifest that got no answer may yet arrive. Then a later sweep decides.
                 if not upload.in_doubt:
-                    self._end(name, upload.lease, Sweeper(self.blobs, name))
+                    self._end_lease(name, upload.lease, Sweeper(self.blobs, name))
                 raise
         uncommitted = bool(upload.files) and upload.version is None
         needs_sweep = uncommitted or upload.lease.pinned
-        self._end(name, upload.lease, Sweeper(self.blobs, name) if needs_sweep else None)
+        self._end_lease(name, upload.lease, Sweeper(self.blobs, name) if needs_sweep else None)
 
     def commit(self, name: str, upload: Upload, metadata: ModelMetadata, job: str) -> int:
+        """Makes the upload's files the next version of `name`, and returns its number."""
         versions = Versions(self.blobs, name)
         lease = upload.lease
-        lost = Error(
+        lease_lost = Error(
             f"The save of {name} stood still for over a day, or for half an hour before a FORGET, "
             f"so its files in {self.location} were cleared as abandoned. Run it again."
         )
         lease.renew()
         if not lease.is_held():
-            raise lost
+            raise lease_lost
         while upload.version is None:
             version = max(versions.numbers().used, default=0) + 1
             numbered = metadata.model_copy(update={"name": name, "version": version})
@@ -145,20 +157,24 @@ class ModelStore:
             if versions.create(version, Manifest(job=job, metadata=numbered, files=upload.files)):
                 upload.version = version
             upload.in_doubt = False
-        held = True
+        is_held = True
         with suppress(Error):  # The version stands, whether or not tidying up works.
             # A sweeper ends the lease and then reads the versions, so one side sees the other.
-            if held := lease.is_held():
+            is_held = lease.is_held()
+            if is_held:
                 Sweeper(self.blobs, name).clear_abandoned(lease.id)
-        if not held:
+        if not is_held:
             self.drop(ModelRef(name, upload.version), cascade=True)
-            raise lost
+            raise lease_lost
         return upload.version
 
     def drop(
         self, ref: ModelRef, cascade: bool, warn: Callable[[str], object] = lambda _: None
     ) -> list[int]:
-        """Drop one version, or with a bare name all of them."""
+        """Drops one version, or all of them if `ref` is a bare name, and returns their numbers.
+
+        A version that has an alias is dropped only with `cascade`.
+        """
         version = self.resolve(ref)
 
         def choose(versions: list[int], aliases: dict[str, int]) -> list[int]:
@@ -169,10 +185,14 @@ class ModelStore:
                         f"{ref.name}@{in_use} is in use in the experiment {experiment}. "
                         f"STOP EXPERIMENT {experiment} first."
                     )
-            held = [f"{alias} (version {at})" for alias, at in aliases.items() if at in chosen]
-            if held and not cascade:
+            in_the_way = [
+                f"{alias} (version {number})"
+                for alias, number in aliases.items()
+                if number in chosen
+            ]
+            if in_the_way and not cascade:
                 raise Error(
-                    f"{ref} is in use under an alias: {listing(sorted(held))}. "
+                    f"{ref} is in use under an alias: {listing(sorted(in_the_way))}. "
                     "Move the alias first, or add CASCADE to drop it too."
                 )
             return chosen
@@ -183,7 +203,10 @@ class ModelStore:
             return self._drop_without_log(ref.name, choose, cascade, warn)
 
     def keep_newest(self, name: str, count: int) -> list[int]:
-        """Drops all but the `count` newest versions and those in use. Returns the dropped."""
+        """Drops all but the `count` newest versions and those in use.
+
+        Returns the dropped numbers.
+        """
         if count < 1:
             raise ValueError("count must be at least 1")
 
@@ -200,14 +223,14 @@ class ModelStore:
             return []
         with lease.kept_alive():  # If the drop is cut short, this makes a later save finish it.
             try:
-                chosen = aliases.give_up(choose)
+                chosen = aliases.begin_drop(choose)
             except FullError:
-                self._end(name, lease, None)
+                self._end_lease(name, lease, None)
                 raise
-            sweeper = self._bury(name, chosen)
+            sweeper = self._mark_dropped(name, chosen)
             with suppress(Error):
                 Sweeper(self.blobs, name).clear_abandoned(lease.id)
-        self._end(name, lease, sweeper)
+        self._end_lease(name, lease, sweeper)
         for text in sweeper.damage:
             warn(text)
         return chosen
@@ -215,7 +238,11 @@ class ModelStore:
     def _drop_without_log(
         self, name: str, choose: Choice, cascade: bool, warn: Callable[[str], object]
     ) -> list[int]:
-        """For a full disk or a damaged log of aliases. Tombstones are empty, and so need no room."""
+        """Drops versions when the log of aliases is damaged, or the disk is too full to append to
+        it.
+
+        Tombstones are empty, and so need no room.
+        """
         aliases = self.aliases(name)
         is_damaged = False
         try:
@@ -230,30 +257,35 @@ class ModelStore:
             is_damaged = True
             warn(str(error))
         chosen = choose(self.versions(name), current)
-        sweeper = self._bury(name, chosen)
+        sweeper = self._mark_dropped(name, chosen)
         sweeper.sweep()
         for text in sweeper.damage:
             warn(text)
         if not is_damaged:
             with suppress(FullError):
-                aliases.give_up(lambda *_: chosen)
+                aliases.begin_drop(lambda *_: chosen)
         elif not self.versions(name):
-            aliases.start_anew()
+            aliases.reset()
         return chosen
 
-    def _bury(self, name: str, chosen: list[int]) -> Sweeper:
+    def _mark_dropped(self, name: str, chosen: list[int]) -> Sweeper:
+        """Writes the versions' tombstones, and returns a sweeper for their files."""
         versions = Versions(self.blobs, name)
         released = set()
         for version in chosen:
             released |= versions.mentioned_keys(version)
-        versions.bury(chosen)
+        versions.mark_dropped(chosen)
         return Sweeper(self.blobs, name, released)
 
-    def _end(self, name: str, lease: Lease, sweeper: Sweeper | None) -> None:
-        """What cannot be cleared now is cleared later, as abandoned."""
+    def _end_lease(self, name: str, lease: Lease, sweeper: Sweeper | None) -> None:
+        """Releases the lease, and sweeps if a sweeper is given.
+
+        Errors are ignored: what cannot be cleared now is cleared later, as abandoned.
+        """
         with suppress(Error):
             lease.release()
             if sweeper is None or sweeper.sweep():
-                # Even a save that went well leaves one, if the reply that began it was lost.
+                # Even a successful save leaves an unfinished multipart upload, if the reply that
+                # began one was lost.
                 self.blobs.discard_unfinished(f"{name}/files/{lease.id}/")
-                lease.forget()
+                lease.mark_cleared()

@@ -1,4 +1,4 @@
-"""One version of a model, for reading."""
+"""Reads the files of one saved model version, from a folder or through the cache of a remote store."""
 
 import hashlib
 import json
@@ -22,7 +22,7 @@ _WORTH_A_COPY_BYTES = 2**18  # Smaller files stay in memory, since each mapping 
 
 @dataclass(frozen=True)
 class StoredModel:
-    """One version. Every read is checked against the manifest."""
+    """One version of a model. Every read is checked against the checksums in its manifest."""
 
     blobs: Blobs
     name: str
@@ -43,10 +43,14 @@ class StoredModel:
 
     @property
     def runs_own_code(self) -> bool:
+        """Whether the model's type is a user's Python code, which loading imports."""
         return is_import_path(self.metadata.type)
 
     def require_trust(self, trusted: bool) -> None:
-        """Whoever can write to a remote store could name any installed function as the model."""
+        """Raises if the model would run code that a remote store names, unless it is `trusted`.
+
+        Whoever can write to that store could name any installed function as the model.
+        """
         if self.runs_own_code and self.is_remote and not trusted:
             raise Error(
                 f"{self} in {self.blobs.location} is a {self.metadata.type}: loading it imports "
@@ -75,7 +79,7 @@ class StoredModel:
         return json.loads(self.read(file if file in self.manifest.files else "encoder.json"))
 
     def map(self, file: str) -> bytes | mmap.mmap:
-        """As `read`, but from the disk's own pages, which processes share, wherever it can."""
+        """Returns the file memory-mapped, so that processes share its pages, or else its bytes."""
         stored = self.manifest.files[file]
         if self.copies is not None:
             if stored.size < _WORTH_A_COPY_BYTES:
@@ -94,6 +98,7 @@ class StoredModel:
         return _mapped(cache.path(stored.sha256), stored.sha256) or data
 
     def _fetch(self, stored: StoredFile) -> bytes:
+        """Reads a file from the store itself, and checks its checksum."""
         key = f"{self.name}/{stored.key}"
         data = None if ".." in key.split("/") else self.blobs.get(key)
         if data is None:
@@ -108,7 +113,7 @@ class StoredModel:
 
 
 def _mapped(path: Path, checksum: str) -> mmap.mmap | None:
-    """None if the file is missing or damaged. A mapping outlasts the file's removal."""
+    """Maps a file, or returns None if it is missing or damaged. The mapping survives a deletion."""
     with suppress(OSError, ValueError), path.open("rb") as file:
         if hashlib.file_digest(file, "sha256").hexdigest() == checksum:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

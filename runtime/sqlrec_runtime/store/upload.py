@@ -1,4 +1,4 @@
-"""Files on their way to becoming a version."""
+"""Writes the files of a new model version, which `ModelStore.commit` then makes visible."""
 
 import hashlib
 
@@ -11,10 +11,12 @@ from sqlrec_runtime.store.versions import Versions
 
 
 class Upload:
+    """The files of one save. Its lease keeps them from being swept until they are committed."""
+
     def __init__(self, blobs: Blobs, name: str, lease_prefix: str = "") -> None:
         self._blobs = blobs
         self._name = name
-        self._checked: set[int] = set()
+        self._pinned_versions: set[int] = set()
         self.lease = Lease(blobs, name, lease_prefix)
         self.files: dict[str, StoredFile] = {}
         self.version: int | None = None  # Once it is committed
@@ -26,10 +28,10 @@ class Upload:
         checksum = hashlib.sha256(data).hexdigest()
         self.files[file] = StoredFile(key=key, size=memoryview(data).nbytes, sha256=checksum)
 
-    def reuse(self, file: str, stored_model: StoredModel, its_file: str) -> None:
-        """List a file of an earlier version as `file`, without copying it.
+    def reuse(self, file: str, stored_model: StoredModel, earlier_file: str) -> None:
+        """Lists `earlier_file` of an earlier version as `file` of this one, without copying it.
 
-        From here on, a drop of that version leaves the file. If it has been dropped or
+        From here on, a drop of that version leaves the file. If the version has been dropped or
         rewritten since it was opened, this fails.
         """
         if (stored_model.name, stored_model.blobs.location) != (self._name, self._blobs.location):
@@ -39,9 +41,9 @@ class Upload:
             )
         version = stored_model.metadata.version
         files = stored_model.manifest.files
-        if version not in self._checked:
+        if version not in self._pinned_versions:
             # A drop or a rewrite commits and then reads the pins, so one side sees the other.
-            self.lease.pin(version, (each.key for each in files.values()))
+            self.lease.pin(version, (entry.key for entry in files.values()))
             Versions(self._blobs, self._name).require_current(version, stored_model.revision)
-            self._checked.add(version)
-        self.files[file] = files[its_file]
+            self._pinned_versions.add(version)
+        self.files[file] = files[earlier_file]

@@ -1,4 +1,7 @@
-"""The numbered manifests and tombstones of one name.
+"""The files under <name>/versions/, which say which versions of a model exist.
+
+A manifest lists a version's files, and creating it commits the version. A tombstone is an empty
+file that marks a version as dropped. A number is never used twice.
 
 FORGET gives a version a new manifest, which is its next revision. Creating that file commits the
 revision, so of two writers only one succeeds. The earlier manifests are then overwritten with bytes
@@ -12,7 +15,9 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.store.blobs import Blobs
 from sqlrec_runtime.store.manifest import DamagedError, Manifest
 
-_FILE = re.compile(r"/versions/([0-9]+)\.(?:json|(dropped)|revision-([0-9]+))$")
+_FILE = re.compile(
+    r"/versions/(?P<version>[0-9]+)\.(?:json|(?P<dropped>dropped)|revision-(?P<revision>[0-9]+))$"
+)
 # Takes the place of the first manifest. A release that knows no revisions asks for an upgrade.
 _REWRITTEN = b'{"format": 3, "rewritten": true}'
 
@@ -26,9 +31,11 @@ class RewrittenError(MissingModelError):
 
 
 class Numbers(NamedTuple):
-    used: set[int]
+    """The version numbers of one model."""
+
+    used: set[int]  # Including the dropped ones
     dropped: set[int]
-    revisions: dict[int, int]  # The latest of each version that has been rewritten
+    revisions: dict[int, int]  # The latest revision of each version that has been rewritten
 
     @property
     def live(self) -> list[int]:
@@ -47,16 +54,17 @@ class Versions:
         numbers = Numbers(set(), set(), {})
         for blob in self._blobs.blobs(f"{self._name}/versions/"):
             if match := _FILE.search(blob.key):
-                version = int(match[1])
+                version = int(match["version"])
                 numbers.used.add(version)
-                if match[2]:
+                if match["dropped"]:
                     numbers.dropped.add(version)
-                if match[3]:
-                    numbers.revisions[version] = max(int(match[3]), numbers.revision(version))
+                if match["revision"]:
+                    revision = int(match["revision"])
+                    numbers.revisions[version] = max(revision, numbers.revision(version))
         return numbers
 
     def manifest(self, version: int, revision: int = 0) -> tuple[Manifest, int]:
-        """The manifest and its revision: the given one, or a later one that has replaced it."""
+        """Returns the manifest and its revision: the given one, or a later one that replaced it."""
         data, revision = self._manifest_bytes(version, revision)
         if not data:
             self.require_not_dropped(version)
@@ -64,7 +72,7 @@ class Versions:
         return Manifest.from_bytes(data, title), revision
 
     def mentioned_keys(self, version: int, revision: int = 0) -> set[str]:
-        """The files that a manifest names, as far as it can still be read."""
+        """Returns the keys of the files that a manifest names, as far as it can still be read."""
         try:
             data, _ = self._manifest_bytes(version, revision)
         except DamagedError:
@@ -72,7 +80,7 @@ class Versions:
         return _keys_in(data)
 
     def keys_of_first_manifest(self, version: int) -> set[str]:
-        """There are none once that has been overwritten."""
+        """Returns the keys that revision 0 names. There are none once it has been overwritten."""
         try:
             return _keys_in(self._blobs.get(self._key(version, 0)) or b"")
         except DamagedError:
@@ -99,9 +107,11 @@ class Versions:
             )
 
     def create(self, version: int, manifest: Manifest, revision: int = 0) -> bool:
+        """Commits a version or a revision. Returns False if another writer has taken it."""
         return self._blobs.create(self._key(version, revision), manifest.to_bytes())
 
-    def bury(self, versions: list[int]) -> None:
+    def mark_dropped(self, versions: list[int]) -> None:
+        """Marks versions as dropped: writes their tombstones, and empties their manifests."""
         for version in versions:
             self._blobs.put(self._tombstone(version), b"")
             # The key stays taken, or a slow writer could commit under this number.
@@ -110,13 +120,14 @@ class Versions:
             self.blank_old_manifests()
 
     def blank_old_manifests(self) -> None:
-        """Overwrites those of dropped versions, and those that a later revision has replaced."""
+        """Overwrites the manifests of dropped versions, and those that a later revision replaced."""
         numbers = self.numbers()
         for blob in self._blobs.blobs(f"{self._name}/versions/"):
-            if not blob.size or not (match := _FILE.search(blob.key)) or match[2]:
+            match = _FILE.search(blob.key)
+            if not blob.size or not match or match["dropped"]:
                 continue
-            version = int(match[1])
-            revision = int(match[3] or 0)
+            version = int(match["version"])
+            revision = int(match["revision"] or 0)
             if version in numbers.dropped:
                 self._blobs.put(blob.key, b"")
             elif revision < numbers.revision(version) and blob.size != len(_REWRITTEN):
