@@ -1,1 +1,1 @@
-"""Every model by its name, and what follows from the type of a stored one."""
+"""The catalog of model types: finds each by its name, and says what a stored model of it can do."""

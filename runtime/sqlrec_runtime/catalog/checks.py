@@ -1,4 +1,7 @@
-"""What a stored model can do, where that depends on its type. No file of it is read."""
+"""Checks that a stored model suits a statement, where that depends on the model's type.
+
+Only the model's metadata is read, so these checks can run before any query or worker starts.
+"""
 
 from sqlrec_runtime.catalog.models import find_model
 from sqlrec_runtime.errors import Error
@@ -13,37 +16,43 @@ from sqlrec_runtime.spec.values.names import ColumnNames
 
 
 def needed_columns(model: ModelMetadata) -> list[str]:
-    """The columns that a row must have."""
+    """Returns the columns that a row must have for the model to score it."""
     return find_model(model.type).needed_columns(model)
 
 
 def require_rows_model(model: ModelMetadata, what: str) -> None:
+    """Raises unless the model scores rows. `what` names the statement that needs it to."""
     find_model(model.type).require_scorer(model, what)
 
 
 def check_ranker(model: ModelMetadata, label: str | None) -> None:
+    """Raises unless the model can order candidates by its score for `label`."""
     find_model(model.type).require_ranker(model)
     ranked_label(model.label, label)
 
 
 def promoted_by(model: ModelMetadata, asked: str | None, group: str | None) -> tuple[str, str, int]:
+    """Returns the metric by which TO PROMOTE compares versions of this model.
+
+    The result holds the metric's name as shown, its plain name, and the index of its label.
+    """
     require_label(model)
     default = find_model(model.type).list_metric
-    found = promotion_metric(model.label, asked or default, group)
-    if canonical_metric(found[1]) == "coverage@k":
+    metric = promotion_metric(model.label, asked or default, group)
+    if canonical_metric(metric[1]) == "coverage@k":
         raise OptionError(
             "promote.metric", "Coverage is no mean over users, so it cannot decide. Use ndcg@10."
         )
-    return found
+    return metric
 
 
 def embedded_side(model: ModelMetadata, columns: ColumnNames, asked: str | None) -> str:
-    """The side whose vector TO EMBED writes, for a query with these columns."""
+    """Returns the side, user or item, whose vector TO EMBED writes for a query with these columns."""
     if not find_model(model.type).has_vectors:
         raise no_vectors(model)
-    ids = event_columns(model)
+    id_columns = event_columns(model)
     needed = {
-        side: ids.of(side) if ids else side_columns(model.features, side)
+        side: id_columns.of(side) if id_columns else side_columns(model.features, side)
         for side in ("user", "item")
     }
     if asked is not None:
@@ -63,7 +72,9 @@ def embedded_side(model: ModelMetadata, columns: ColumnNames, asked: str | None)
 def has_loss_column(model: ModelMetadata, options: IntervalOptions, uses_lists: bool) -> bool:
     """Whether TO EVALUATE's result has the columns of a model of rows, which start with the loss.
 
-    A TwoTower's does, unless the statement `uses_lists`: it has a clause of lists or several models.
+    A TwoTower can be measured on rows or on lists. It has the loss unless the statement
+    `uses_lists` (it has a clause of lists, or several models), asks for intervals, or names a
+    metric that is not computed from ranks.
     """
     if find_model(model.type).list_metric is not None:
         return False

@@ -1,4 +1,4 @@
-"""The names that TO EXPLAIN's USING takes."""
+"""The explainers that TO EXPLAIN's USING can name, and the checks that one suits a model."""
 
 from collections.abc import Mapping
 
@@ -18,19 +18,25 @@ EXPLAINERS = {
 
 
 def check_explainer(name: str | None, model: ModelMetadata | None = None) -> str | None:
+    """Returns the explainer's exact name. Raises if it is unknown or does not suit the model."""
     if name is None:
         return None
-    found = next((each for each in EXPLAINERS if each.lower() == name.lower()), None)
-    if found is None:
+    explainer = next((known for known in EXPLAINERS if known.lower() == name.lower()), None)
+    if explainer is None:
         raise Error(f"There is no explainer {name}.{suggest(name, EXPLAINERS)}")
-    if found == SPLIT_COUNTS and model and not find_model(model.type).counts_splits(model.options):
-        raise Error(f"{found} counts splits, and {model.type} has none. Use TreeExplainer.")
-    return found
+    if (
+        explainer == SPLIT_COUNTS
+        and model
+        and not find_model(model.type).counts_splits(model.options)
+    ):
+        raise Error(f"{explainer} counts splits, and {model.type} has none. Use TreeExplainer.")
+    return explainer
 
 
 def check_explaining_signals(
     model: ModelMetadata, explainer: str | None, options: Mapping[str, object]
 ) -> None:
+    """Refuses the options of row-by-row explanations, for a model that only ranks its signals."""
     cause = f"{model.title} is explained by the importance of its signals, and not row by row."
     if explainer is not None:
         raise Error(f"{cause} Leave USING out. For single lists, set recommend.reasons = true.")

@@ -1,4 +1,4 @@
-"""Finds a model's family, and has it load a stored version."""
+"""Finds a model's family, the code that trains and loads it, and has it load a stored version."""
 
 from sqlrec_runtime.catalog.models import find_model
 from sqlrec_runtime.catalog.table import TABLE, networks
@@ -10,7 +10,10 @@ from sqlrec_runtime.store.store import StoredModel
 
 
 def family_of(model: ModelType) -> Family:
-    """A user's own model is in no entry of the table, and is a network."""
+    """Returns the family of a model type.
+
+    A user's own model is not in the table: it is a network.
+    """
     new_family = next((entry.family for entry in TABLE if model in entry.models), networks)
     return new_family()
 
@@ -20,5 +23,5 @@ def load_scorer(stored: StoredModel) -> Scorer:
 
 
 def load_list_model(stored: StoredModel, label: str | None = None) -> ListModel:
-    """`label` is the one that a ranker of several orders by."""
+    """Loads a version as a source of lists. A ranker with several labels orders by `label`."""
     return family_of(find_model(stored.metadata.type)).load_list_model(stored, label)

@@ -13,26 +13,34 @@ def all_models() -> list[ModelType]:
 
 
 def find_model(name: str) -> ModelType:
+    """Returns the model type that a name or an alias stands for, ignoring case.
+
+    The name may start with one of SQLFlow's packages. An import path names a user's own network.
+    """
     models = all_models()
     by_name = {name.lower(): model for model in models for name in (model.name, *model.aliases)}
     package = sqlflow_package(name)
     short = name.lower().removeprefix(package)
-    if model := by_name.get(name.lower()) or by_name.get(short):
+    model = by_name.get(name.lower()) or by_name.get(short)
+    if model:
         return model
     known = [model.name for model in models]
     if (package and package != "xgboost.") or short in refused_names.MODELS:
         raise Error(f"SQLFlow's model {name} is not supported. {_instead_of(short, known)}")
     if "/" in name:
-        raise Error(f"No Docker image is pulled. Name the model alone: {name.rpartition('/')[2]}.")
+        raise Error(
+            f"sqlrec pulls no Docker images. Name the model alone: {name.rpartition('/')[2]}."
+        )
     if is_import_path(name):
         return CustomModel.named(name)
     raise Error(f"There is no model {name}.{suggest(name, known)}")
 
 
 def _instead_of(name: str, known: list[str]) -> str:
+    """Returns advice on what to use in place of a SQLFlow model that is not supported."""
     if name in refused_names.MODELS:
         return refused_names.MODELS[name]
     if near := closest(name, known, cutoff=0.8):
         return f"Did you mean {near}?"
-    own = "A model of your own needs a package of another name."
-    return f"{own} Or choose from: {listing(known, len(known))}."
+    advice = "A model of your own needs a package of another name."
+    return f"{advice} Or choose from: {listing(known, len(known))}."

@@ -13,14 +13,16 @@ from sqlrec_runtime.spec.values.names import ColumnNames
 def choose_outputs(
     metadata: ModelMetadata, asked: Literal["probability", "class"] | None, column: str
 ) -> dict[str, Output]:
+    """Returns what TO PREDICT writes, by the name of each result column."""
     return outputs_of(find_model(metadata.type), metadata, asked, column)
 
 
 def extra_column(metadata: ModelMetadata, asked: list[str], targets: Iterable[str]) -> str | None:
-    """The one that predict.extra_outputs adds, if the model has something to put there."""
+    """Returns the name of the column that predict.extra_outputs adds, if the model has such output."""
     if not asked or find_model(metadata.type).extra_output is None:
         return None
-    if ColumnNames([each + end for each in targets for end in ("", "_probability")]).find(asked[0]):
+    taken = [name for target in targets for name in (target, f"{target}_probability")]
+    if ColumnNames(taken).find(asked[0]):
         raise OptionError(
             "predict.extra_outputs", f"{asked[0]} is the target. Choose another name."
         )

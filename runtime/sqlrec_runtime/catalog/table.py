@@ -1,7 +1,8 @@
-"""The table of all models, each with its family.
+"""The table of all model types, each with its family: the code that trains and loads it.
 
-The front reads this table too, and needs only the declarations. So a family, which imports
-libraries such as SciPy, is imported once one of its models is trained or loaded.
+The front (the user's process) reads this table too, and needs only the declarations of the models.
+A family imports heavy libraries such as SciPy. So each is behind a function, and is imported only
+when one of its models is trained or loaded.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 class Entry(NamedTuple):
     models: Sequence[ModelType]
-    family: Callable[[], "Family"]
+    family: Callable[[], "Family"]  # Imports the family, and returns it
 
 
 def networks() -> "Family":

@@ -1,1 +1,1 @@
-"""Linear, tree and network models of rows, chosen and blended under one name."""
+"""AutoClassifier and AutoRegressor, which choose among and blend linear, tree and network models."""

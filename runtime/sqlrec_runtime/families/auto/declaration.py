@@ -1,4 +1,8 @@
-"""AutoClassifier and AutoRegressor, and what their options mean."""
+"""Declares AutoClassifier and AutoRegressor: their options, and how these affect a training.
+
+An Auto model tries linear, tree and network models (its members), and blends the best. The front
+reads this module too, so it imports no heavy library. family.py does the fitting.
+"""
 
 import re
 from collections.abc import Mapping
@@ -26,6 +30,7 @@ from sqlrec_runtime.spec.options.ignored import OF_CLUSTERS, OF_NETWORKS
 from sqlrec_runtime.spec.options.shared import EVICTING
 
 Kind = Literal["linear", "trees", "network"]
+# The train.* options that tune a single fit, which an Auto model ignores
 _OF_ONE_FIT = (
     "patience",
     "log_every_n_iter",
@@ -33,6 +38,7 @@ _OF_ONE_FIT = (
     "intra_threads",
     "negative_sample_rate",
 )
+# The options of SQLFlow's AdaNet models, which are accepted and ignored
 _OF_ADANET = re.compile(
     r"model\.(layer_size|activation_fn|complexity_penalty|search_every_n_steps|config)"
     r"|model\.(linear_)?optimizer|(linear_)?optimizer\.\w+"
@@ -47,7 +53,9 @@ class AutoOptions(OptionGroup):
 
 class AutoBudget(OptionGroup):
     seconds: Seconds | None = option(
-        None, "The time that training may take. By default 120, or 600 for each million rows."
+        None,
+        "The seconds that training may take. By default 120, or 600 for each million rows if that "
+        "is more.",
     )
 
 
@@ -64,7 +72,7 @@ class AutoColumnPolicy(ColumnPolicy):
 
     def adapted(self, feature: Feature) -> list[Feature]:
         options = feature.options if isinstance(feature, Categorical) else {}
-        # These renumber the ids of a saved network.
+        # These options renumber the ids of a saved network, which the other members share.
         if refused := [name for name in options if name in (*EVICTING, "dynamic_dim")]:
             raise Error(
                 f"The members of an Auto model share their ids, so it takes no {listing(refused)}."
@@ -75,13 +83,16 @@ class AutoColumnPolicy(ColumnPolicy):
 class AutoValidationPolicy(ValidationPolicy):
     @property
     def refits(self) -> bool:
+        """Whether the members are fitted again on all rows: by default, unless validation has a
+        query.
+        """
         asked = self.settings.validation.refit
         return self.settings.validation.select is None if asked is None else asked
 
 
 class AutoSearchPolicy(SearchPolicy):
     def own_space(self) -> None:
-        return None
+        """An Auto model runs its own search, so it offers no space of settings to tune."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +113,7 @@ class AutoType(ModelType):
     def why_ignored(self, option: str) -> str | None:
         if _OF_ADANET.fullmatch(option):
             return "it is AdaNet's, and an Auto model chooses its members' settings itself"
-        if OF_NETWORKS.fullmatch(option) or option in (f"train.{each}" for each in _OF_ONE_FIT):
+        if OF_NETWORKS.fullmatch(option) or option in (f"train.{name}" for name in _OF_ONE_FIT):
             return "an Auto model sets up its members' fits itself"
         return "an Auto model trains in one process" if OF_CLUSTERS.fullmatch(option) else None
 
@@ -110,10 +121,10 @@ class AutoType(ModelType):
 _PURPOSES: tuple[Purpose, ...] = ("classifier", "regressor")
 MODELS: list[ModelType] = [
     AutoType(
-        f"Auto{each.title()}",
+        f"Auto{purpose.title()}",
         AutoOptions,
         "Tries linear, tree and network models, and blends the best.",
-        purpose=each,
+        purpose=purpose,
     )
-    for each in _PURPOSES
+    for purpose in _PURPOSES
 ]

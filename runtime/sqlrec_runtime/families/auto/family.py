@@ -1,4 +1,8 @@
-"""The family of AutoClassifier and AutoRegressor: a weighted sum of its members' outputs."""
+"""Fits, saves and loads AutoClassifier and AutoRegressor.
+
+Such a model is a weighted sum of the raw outputs of up to three members: a linear model, boosted
+trees and a network. choosing.py picks the members and their weights, and members.py fits each.
+"""
 
 import json
 from collections.abc import Collection, Mapping
@@ -29,12 +33,14 @@ from sqlrec_runtime.spec.models.search_policy import search_policy
 from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.store import StoredModel, Upload
 
-_SECONDS = 120
+_SECONDS = 120  # The default time limit, unless the rows call for more
 _SECONDS_PER_ROW = 600e-6
-_SHARE_FOR_FITS = 0.9  # Of the time. The rest is for encoding again and for saving.
+_SHARE_FOR_FITS = 0.9  # The rest of the time is for encoding again and for saving.
 
 
 class Member(NamedTuple):
+    """One model of a blend, to which it adds `factor * output + offset`."""
+
     kind: Kind
     scorer: Scorer
     factor: float
@@ -49,10 +55,12 @@ class Blend(Scorer):
 
     @property
     def floats_per_row(self) -> int:
-        return max(each.scorer.floats_per_row for each in self.members)
+        return max(member.scorer.floats_per_row for member in self.members)
 
     def score(self, batch: Batch) -> np.ndarray:
-        parts = [each.factor * each.scorer.score(batch) + each.offset for each in self.members]
+        parts = [
+            member.factor * member.scorer.score(batch) + member.offset for member in self.members
+        ]
         return np.array(parts, np.float32).sum(axis=0)
 
 
@@ -61,9 +69,14 @@ class Auto(RowFamily):
         Networks().warm_up()
 
     def embedding_dims(self, training: Training, encoder: Encoder) -> Mapping[Field, int]:
-        return {each: getattr(each.feature, "dim", 0) for each in encoder.fields}
+        return {field: getattr(field.feature, "dim", 0) for field in encoder.fields}
 
     def fit(self, training: Training, prepared: Prepared, refit_schedule: Any = None) -> Fitted:
+        """Chooses and fits the members, or repeats an earlier choice on new rows.
+
+        `refit_schedule` is that choice. It has an entry for each member: [kind, settings, the
+        member's own refit schedule, weight].
+        """
         examples = prepared.training
         targets = examples.targets.take(examples.rows)
         objective = Objective.fit(training.label, targets, training.settings, scaled=True)
@@ -77,47 +90,52 @@ class Auto(RowFamily):
         if refit_schedule is None:
             from sqlrec_runtime.families.auto.choosing import Chooser
 
-            if (seconds := training.settings.group(AutoBudget).seconds) is None:
-                tell_budget(seconds := max(_SECONDS, _SECONDS_PER_ROW * len(examples.rows)))
+            seconds = training.settings.group(AutoBudget).seconds
+            if seconds is None:
+                seconds = max(_SECONDS, _SECONDS_PER_ROW * len(examples.rows))
+                tell_budget(seconds)
             chosen = Chooser(fold, trials, training.started + _SHARE_FOR_FITS * seconds).choose()
             refit_schedule = [
-                [*each.candidate, each.fitted.refit_schedule, weight] for each, weight in chosen
+                [*trial.candidate, trial.fitted.refit_schedule, weight] for trial, weight in chosen
             ]
-            fits = [each.fitted for each, _ in chosen]
+            fits = [trial.fitted for trial, _ in chosen]
         else:
             fits = [
-                _refitted(fold, Candidate(kind, options), own)
-                for kind, options, own, _ in refit_schedule
+                _refitted(fold, Candidate(kind, options), member_schedule)
+                for kind, options, member_schedule, _ in refit_schedule
             ]
         members = [
             _member(kind, fit.scorer, weight, objective)
             for (kind, *_, weight), fit in zip(refit_schedule, fits, strict=True)
         ]
         blend = Blend(prepared.encoder, objective, members)
-        steps = sum(each.steps for each in fits)
+        steps = sum(fit.steps for fit in fits)
         return Fitted(blend, prepared, len(examples.rows), steps, refit_schedule, trials=trials)
 
     def save_weights(
         self, upload: Upload, fitted: Fitted, previous: StoredModel | None
     ) -> Collection[Field]:
         self.save_model(upload, fitted)
-        for each in cast(Blend, fitted.scorer).members:
-            if each.kind == "network":
+        for member in cast(Blend, fitted.scorer).members:
+            if member.kind == "network":
                 return Networks().save_weights(
-                    upload, Fitted(each.scorer, fitted.prepared, 0, 0), None
+                    upload, Fitted(member.scorer, fitted.prepared, 0, 0), None
                 )
         save_pending(upload, 0, fitted.scorer.encoder, -1)
         return ()
 
     def save_model(self, upload: Upload, fitted: Fitted) -> None:
         members = cast(Blend, fitted.scorer).members
-        listed = [{"kind": m.kind, "factor": m.factor, "offset": m.offset} for m in members]
+        listed = [
+            {"kind": member.kind, "factor": member.factor, "offset": member.offset}
+            for member in members
+        ]
         upload.add("members.json", json.dumps(listed).encode())
-        for each in members:
-            if isinstance(each.scorer, Linear):
-                add_array(upload, "linear.npy", each.scorer.weights)
-            elif isinstance(each.scorer, Trees):
-                each.scorer.save(upload)
+        for member in members:
+            if isinstance(member.scorer, Linear):
+                add_array(upload, "linear.npy", member.scorer.weights)
+            elif isinstance(member.scorer, Trees):
+                member.scorer.save(upload)
 
     def load_model(
         self, stored: StoredModel, encoder: Encoder, objective: Objective, chunks: Chunks
@@ -130,7 +148,7 @@ class Auto(RowFamily):
             return Networks().load_model(stored, encoder, objective, chunks)
 
         members = [
-            Member(scorer=scorer(each["kind"]), **each) for each in stored.json("members.json")
+            Member(scorer=scorer(entry["kind"]), **entry) for entry in stored.json("members.json")
         ]
         return Blend(encoder, objective, members)
 
@@ -142,7 +160,12 @@ def _refitted(fold: Fold, candidate: Candidate, refit_schedule: Any) -> Fitted:
 
 
 def _member(kind: Kind, scorer: Scorer, weight: float, objective: Objective) -> Member:
-    """A member has its own shift and scale, which the blend takes over."""
-    own = scorer.objective
-    offset = own.in_units_of(objective, np.zeros(1))[0]
-    return Member(kind, scorer, weight * own.spread / objective.spread, weight * float(offset))
+    """Returns a member whose factor and offset apply its weight, and convert to the blend's units.
+
+    Each member was fitted to labels with its own center and spread.
+    """
+    member_objective = scorer.objective
+    offset = member_objective.in_units_of(objective, np.zeros(1))[0]
+    return Member(
+        kind, scorer, weight * member_objective.spread / objective.spread, weight * float(offset)
+    )

@@ -1,4 +1,4 @@
-"""Fits each kind of member on one part of the rows."""
+"""Fits one member of an Auto model (a linear model, boosted trees or a DeepFM) on one fold."""
 
 import math
 from dataclasses import dataclass, replace
@@ -18,6 +18,8 @@ from sqlrec_runtime.spec.models.reading import read_settings
 
 
 class Candidate(NamedTuple):
+    """A kind of member, with the settings to try it with."""
+
     kind: Kind
     settings: dict[str, float]
 
@@ -28,7 +30,10 @@ class Candidate(NamedTuple):
 
 @dataclass
 class Fold:
-    """All members of a fold share its encoding, and its trees share their inputs."""
+    """One split into training and validation rows.
+
+    All members that are fitted on it share its encoding, and all trees share their inputs.
+    """
 
     training: Training
     prepared: Prepared
@@ -37,12 +42,16 @@ class Fold:
     def fit(
         self, candidate: Candidate, refit_schedule: Any = None, deadline: float = math.inf
     ) -> Fitted:
+        """Fits a candidate.
+
+        With a `refit_schedule`, it repeats an earlier fit and does not validate.
+        """
         prepared = self.prepared
         seed = self.training.settings.train.seed
         rows = len(prepared.training.rows)
         if candidate.kind == "linear":
             if self._linear is None:
-                raise Error("There are too many classes or ids for it.")
+                raise Error("There are too many classes or ids for a linear model.")
             return Fitted(self._linear, prepared, rows, 0)
         if candidate.kind == "trees":
             settings = candidate.settings | {"seed": seed}
@@ -55,17 +64,23 @@ class Fold:
                 deadline,
             )
             rounds = trees.booster.num_boosted_rounds()
-            return Fitted(trees, prepared, rows, rounds, rounds)
+            return Fitted(trees, prepared, rows, steps=rounds, refit_schedule=rounds)
         admission = self.training.settings.embedding.model_dump(exclude_defaults=True)
         options = {f"embedding.{name}": value for name, value in admission.items()}
-        read = read_settings(DEEPFM, options | candidate.settings | {"train.seed": seed})
-        own = read.suited_to(rows, self.training.features)
-        family = Networks()
-        family.set_up(own, self.training.label)
-        training = replace(
-            self.training, settings=own, checkpoints=None, board=None, deadline=deadline
+        general_settings = read_settings(
+            DEEPFM, options | candidate.settings | {"train.seed": seed}
         )
-        family.embedding_dims(training, prepared.encoder)
+        network_settings = general_settings.suited_to(rows, self.training.features)
+        family = Networks()
+        family.set_up(network_settings, self.training.label)
+        training = replace(
+            self.training,
+            settings=network_settings,
+            checkpoints=None,
+            board=None,
+            deadline=deadline,
+        )
+        family.embedding_dims(training, prepared.encoder)  # Raises if the tables would be too large
         return family.fit(training, prepared, refit_schedule)
 
     @cached_property

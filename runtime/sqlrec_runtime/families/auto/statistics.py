@@ -1,6 +1,11 @@
-"""What trees lack on ids: how often an id, or a combination of ids, occurs, and its mean target.
+"""Target encoding for an Auto model's trees, which cannot split on ids well.
 
-A training row's statistics come from the other folds, so that its own label is not among them.
+A statistic gives each id of a field, or each combination of ids of several fields (a cross), its
+count and its mean target. A training row's statistics come from the other folds, so that its own
+label is not among them.
+
+A single field has one id in each row, and a pooled field has a list. Fields are named by their
+*place*: their position among the single fields, followed by the pooled ones.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,69 +19,82 @@ from sqlrec_runtime.families.linear import likeliest_penalty
 from sqlrec_runtime.features.encoded import Batch
 
 _FOLDS = 8
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_MIXER = np.uint64(0x9E3779B97F4A7C15)  # An odd multiplier that hashes several ids into one key
+# The search for crosses looks at no more rows and fields than these.
 _SCREENED_ROWS = 150_000
 _SCREENED_FIELDS = 32
 _MAX_CROSSES = 24
-_EXTENDED = 3
+_EXTENDED = 3  # The first few crosses that are taken are also tried with one more field.
 _LEAST_GAIN = 4.0  # In log-likelihood: more than chance gives the best of some hundred pairs
 
 
 @dataclass(frozen=True)
 class Statistic:
-    places: tuple[int, ...]  # Among the single fields, or after them one pooled field
-    keys: np.ndarray  # Sorted
-    values: np.ndarray  # For each key: its count, then its shrunk means
+    """The count and the mean targets of each id of one field, or of one cross of fields."""
+
+    places: tuple[int, ...]  # One or more single fields, or one pooled field
+    keys: np.ndarray  # Sorted: an id's index, or a hash of several
+    values: np.ndarray  # (keys, 1 + outputs): the count, and then the means, shrunk towards 0
 
     @classmethod
     def fit(
         cls, places: tuple[int, ...], batch: Batch, targets: np.ndarray, shares: np.ndarray
     ) -> tuple[Self, np.ndarray]:
-        """The statistic, and these rows' out-of-fold features. `targets` is (outputs, rows), standardized."""
-        found, rows = _keys(places, batch)
-        keys, codes = np.unique(found, return_inverse=True)
+        """Returns the statistic, and the out-of-fold features of the batch's rows.
+
+        `targets` has the shape (outputs, rows), and is standardized. `shares` holds the rows'
+        weights.
+        """
+        row_keys, rows = _keys(places, batch)
+        keys, codes = np.unique(row_keys, return_inverse=True)
         cells = codes * _FOLDS + rows % _FOLDS
-        parts = np.stack(
+        # The sums of the weights and of each target, for each pair of a key and a fold
+        fold_totals = np.stack(
             [
-                np.bincount(cells, each[rows], len(keys) * _FOLDS)
-                for each in (shares, *(targets * shares))
+                np.bincount(cells, amounts[rows], len(keys) * _FOLDS)
+                for amounts in (shares, *(targets * shares))
             ]
         )
-        totals = parts.reshape(len(parts), -1, _FOLDS).sum(axis=2)
+        totals = fold_totals.reshape(len(fold_totals), -1, _FOLDS).sum(axis=2)
         prior = likeliest_penalty(totals[1:], np.broadcast_to(totals[0], totals[1:].shape))[0]
         # Trees learn how far to trust a mean from its count, so it is shrunk only a little.
         prior = min(max(prior, 1.0), 20.0)
-        others = totals[:, codes] - parts[:, cells]
-        own = _per_row(_features(others, prior), rows, len(shares), _is_pooled(places, batch))
+        out_of_fold = totals[:, codes] - fold_totals[:, cells]
+        features = _per_row(
+            _features(out_of_fold, prior), rows, len(shares), _is_pooled(places, batch)
+        )
         # To the trees, a new row's count must look like those that they learned from.
         totals[0] = np.where(totals[0] > 1, totals[0] * (1 - 1 / _FOLDS), totals[0])
-        return cls(places, keys, _features(totals, prior)), own
+        return cls(places, keys, _features(totals, prior)), features
 
     def of(self, batch: Batch) -> np.ndarray:
-        found, rows = _keys(self.places, batch)
-        values = np.zeros((len(found), self.values.shape[1]), np.float32)
+        """Returns the features of new rows. A key that training never met gets zeros."""
+        row_keys, rows = _keys(self.places, batch)
+        values = np.zeros((len(row_keys), self.values.shape[1]), np.float32)
         if len(self.keys):
-            at = np.minimum(self.keys.searchsorted(found), len(self.keys) - 1)
-            values = self.values[at] * (self.keys[at] == found)[:, None]
+            positions = np.minimum(self.keys.searchsorted(row_keys), len(self.keys) - 1)
+            values = self.values[positions] * (self.keys[positions] == row_keys)[:, None]
         return _per_row(values, rows, len(batch.numbers), _is_pooled(self.places, batch))
 
 
 def telling_crosses(
     batch: Batch, places: Sequence[int], errors: np.ndarray
 ) -> Iterator[tuple[int, ...]]:
-    """The pairs, and some triples, of these fields that explain what a linear model has left.
+    """Yields the crosses of these fields that explain the errors of a linear model, best first.
 
-    `errors` is (outputs, rows). Each cross that is taken removes its part of them.
+    Most are pairs, and a few are longer. `errors` has the shape (outputs, rows). Each cross that is
+    taken removes its part of the errors, so the next must explain something else.
     """
     single = batch.ids.single[:_SCREENED_ROWS]
     errors = errors[:, :_SCREENED_ROWS].astype(np.float64)
     errors /= max(errors.std(), 1e-9)
-    columns = {each: np.ascontiguousarray(single[:, each]) for each in places[:_SCREENED_FIELDS]}
+    columns = {place: np.ascontiguousarray(single[:, place]) for place in places[:_SCREENED_FIELDS]}
 
     def weigh(cross: tuple[int, ...]) -> tuple[float, np.ndarray, np.ndarray]:
-        codes = np.unique(_mixed([columns[each] for each in cross]), return_inverse=True)[1]
+        """Returns the cross's gain, the effect of each of its keys, and each row's key number."""
+        codes = np.unique(_hashed_keys([columns[place] for place in cross]), return_inverse=True)[1]
         counts = np.bincount(codes)
-        sums = np.stack([np.bincount(codes, each) for each in errors])
+        sums = np.stack([np.bincount(codes, output_errors) for output_errors in errors])
         is_repeated = counts > 1  # A single row's error says nothing of the cross.
         repeated = sums[:, is_repeated]
         penalty, gain = likeliest_penalty(
@@ -85,7 +103,7 @@ def telling_crosses(
         return gain, sums * is_repeated / (counts + penalty), codes
 
     waiting: dict[tuple[int, ...], float] = {
-        each: weigh(each)[0] for each in combinations(sorted(columns), 2)
+        pair: weigh(pair)[0] for pair in combinations(sorted(columns), 2)
     }
     taken: set[tuple[int, ...]] = set()
     while len(taken) < _MAX_CROSSES and max(waiting.values(), default=0) > _LEAST_GAIN:
@@ -97,8 +115,9 @@ def telling_crosses(
             taken.add(cross)
             errors -= effects[:, codes]
             errors /= max(errors.std(), 1e-9)
-            longer = {tuple(sorted({*cross, each})) for each in columns} - taken
-            waiting |= {each: weigh(each)[0] for each in sorted(longer) if len(taken) <= _EXTENDED}
+            if len(taken) <= _EXTENDED:
+                longer = {tuple(sorted({*cross, place})) for place in columns} - taken
+                waiting |= {extended: weigh(extended)[0] for extended in sorted(longer)}
 
 
 def _is_pooled(places: tuple[int, ...], batch: Batch) -> bool:
@@ -106,16 +125,16 @@ def _is_pooled(places: tuple[int, ...], batch: Batch) -> bool:
 
 
 def _keys(places: tuple[int, ...], batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-    """The key of each id or combination, and the row that it is in."""
+    """Returns the key of each id or combination in the batch, and the row that it is in."""
     ids = batch.ids
     rows = np.arange(len(batch.numbers))
     if not _is_pooled(places, batch):
-        return _mixed([ids.single[:, each] for each in places]), rows
-    own = ids.of_pooled([places[0] - ids.single.shape[1]])
-    return _mixed([own.items]), np.repeat(rows, own.lengths[:, 0])
+        return _hashed_keys([ids.single[:, place] for place in places]), rows
+    lists = ids.of_pooled([places[0] - ids.single.shape[1]])
+    return _hashed_keys([lists.items]), np.repeat(rows, lists.lengths[:, 0])
 
 
-def _mixed(columns: list[np.ndarray]) -> np.ndarray:
+def _hashed_keys(columns: list[np.ndarray]) -> np.ndarray:
     keys = columns[0].astype(np.uint64)
     for column in columns[1:]:
         keys = keys * _MIXER + column.astype(np.uint64)
@@ -123,13 +142,17 @@ def _mixed(columns: list[np.ndarray]) -> np.ndarray:
 
 
 def _features(totals: np.ndarray, prior: float) -> np.ndarray:
+    """Turns sums of shape (1 + outputs, keys) into each key's count and shrunk means."""
     return np.column_stack([totals[0], *(totals[1:] / (totals[0] + prior))]).astype(np.float32)
 
 
 def _per_row(values: np.ndarray, rows: np.ndarray, count: int, is_pooled: bool) -> np.ndarray:
-    """Of a list: its length, and the means over its ids."""
+    """Returns the features of each row.
+
+    A list of ids gets its length, and the means over its ids.
+    """
     if not is_pooled:
         return values
     lengths = np.bincount(rows, minlength=count)
-    means = (np.bincount(rows, each, count) / np.maximum(lengths, 1) for each in values.T)
+    means = (np.bincount(rows, column, count) / np.maximum(lengths, 1) for column in values.T)
     return np.column_stack([lengths, *means]).astype(np.float32)

@@ -1,4 +1,9 @@
-"""The classical models that a statement can name, and their options."""
+"""Declares the classical models, with their options: k-means, a one-class SVM, a score card, a
+forecast.
+
+A model's column policy says how it reads the query's columns. The front reads this module too, so
+it imports no heavy library. Each model is fitted by a module beside this one.
+"""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -40,21 +45,23 @@ class KMeansOptions(OptionGroup):
         3, "The number of clusters."
     )
     idx_table_name: Annotated[str, AfterValidator(_table_name)] | None = option(
-        None, "A table for the query's rows, with their cluster_index and distance."
+        None, "A table to write the query's rows to, each with its cluster_index and distance."
     )
 
 
 class SVMOptions(OptionGroup):
     kernel: Annotated[Literal["rbf", "linear", "poly", "sigmoid"], Folded] = option(
-        "rbf", "How alike two rows are."
+        "rbf", "The function that measures how alike two rows are."
     )
     nu: Annotated[float, Field(gt=0, lt=1), Numeric] = option(
-        0.5, "About the share of the training rows that are to be outliers."
+        0.5, "Roughly the share of the training rows that will count as outliers."
     )
     gamma: Annotated[Literal["scale", "auto"] | Positive, Folded] = option(
         "scale", "The kernel's coefficient. scale is 1 / (inputs * variance), auto 1 / inputs."
     )
-    degree: Annotated[int, Field(ge=1, le=16), Numeric] = option(3, "Of the poly kernel.")
+    degree: Annotated[int, Field(ge=1, le=16), Numeric] = option(
+        3, "The degree of the poly kernel."
+    )
     coef0: Annotated[float, Numeric] = option(0.0, "The constant of the poly and sigmoid kernels.")
     tol: Positive = option(0.001, "The solver's tolerance.")
     shrinking: bool = option(True, "Use the solver's shrinking heuristic.")
@@ -62,16 +69,18 @@ class SVMOptions(OptionGroup):
         200.0, "The solver's cache, in MB."
     )
     max_iter: Annotated[int, Field(ge=-1, lt=2**31), Numeric] = option(
-        -1, "The solver's most iterations. -1 is no limit."
+        -1, "The most iterations that the solver may take. -1 means no limit."
     )
     max_rows: Count = option(
-        50_000, "Of more rows, a sample is fitted: the time grows with their square."
+        50_000,
+        "The most rows to fit. If there are more, a random sample is used, because the time grows "
+        "with the square of the rows.",
     )
 
 
 class ScoreCardOptions(OptionGroup):
     pf_bin_size: Annotated[int, Field(ge=2, le=10_000), Numeric] = option(
-        5, "The bins of a number, which hold equally many rows."
+        5, "How many bins each numeric column is cut into. The bins hold equally many rows."
     )
 
 
@@ -85,7 +94,8 @@ class ForecastOptions(OptionGroup):
     )
     period: Annotated[list[_Period], Field(max_length=8), Listed] | None = option(
         None,
-        "The seasons' lengths in steps. [] is none. By default, those of the calendar that show.",
+        "The length of each season, in steps. [] means no seasons. By default, the calendar's "
+        "cycles that show in the series.",
     )
     date_format: str | None = option(
         None,
@@ -93,13 +103,16 @@ class ForecastOptions(OptionGroup):
     )
     time_zone: str | None = option(
         None,
-        "Whose days and hours count, such as 'Europe/Berlin'. By default, the column's or the session's.",
+        "The time zone in which days and hours are counted, such as 'Europe/Berlin'. By default, "
+        "the column's or the session's.",
     )
     forecast_start: ColumnName | None = option(
         None, "The first date to show. By default, the one after the series."
     )
     forecast_end: ColumnName | None = option(
-        None, "The last. By default, the longest period is shown, or 10 steps."
+        None,
+        "The last date to show. By default, the forecast is as long as the longest season, or else "
+        "10 steps.",
     )
 
 
@@ -121,6 +134,7 @@ class SVMColumnPolicy(PlainColumnPolicy):
 
 class ScoreCardColumnPolicy(PlainColumnPolicy):
     def adapted(self, feature: Feature) -> list[Feature]:
+        """Makes every feature categorical: a number is cut into bins."""
         if isinstance(feature, Number):
             count = self.settings.group(ScoreCardOptions).pf_bin_size
             feature = Code(Bins(feature.column, count, (), feature.size, feature.delimiter))
@@ -140,8 +154,12 @@ class ScoreCardColumnPolicy(PlainColumnPolicy):
 
 class ForecastColumnPolicy(PlainColumnPolicy):
     def own_features(self, column: str) -> list[Feature]:
-        written = self.settings.group(ForecastOptions).date_format
-        return [Code(Moment(column, "day", written)), Code(Moment(column, "second", written))]
+        """Encodes the date as two codes, its day and its second, which together give the time."""
+        date_format = self.settings.group(ForecastOptions).date_format
+        return [
+            Code(Moment(column, "day", date_format)),
+            Code(Moment(column, "second", date_format)),
+        ]
 
     def adapted(self, feature: Feature) -> list[Feature]:
         if isinstance(feature, Number) or not isinstance(feature.category, Moment):
@@ -151,7 +169,8 @@ class ForecastColumnPolicy(PlainColumnPolicy):
         return [feature]
 
     def check_features(self, features: list[Feature], label: Label) -> None:
-        if len(columns := columns_of(features)) != 1:
+        columns = columns_of(features)
+        if len(columns) != 1:
             raise Error(
                 f"{self.settings.model_type.name} takes one column of dates beside its label, and the query "
                 f"has {listing(columns)}. Select only the date and {label.column}."

@@ -1,6 +1,8 @@
-"""STL takes out each season, and ARIMA forecasts what is left.
+"""The forecasting model: STL takes each season out of a series, and ARIMA forecasts what is left.
 
-The forecast is worked out when the model is fitted, so that scoring only looks a date up.
+A series has even *steps*, such as days or hours (series.py). A step is *closed* if it recurs and
+never has a row, as a shop's Sundays do. The forecast is worked out when the model is fitted, so
+that scoring only looks a date up.
 """
 
 import warnings
@@ -31,26 +33,31 @@ from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.store import StoredModel, Upload
 
-_KEPT_STEPS, _MOST_STEPS = 1000, 100_000  # Past the series' end
-_SHOWN_STEPS = 10
+_KEPT_STEPS = 1000  # At least so many steps past the series' end are stored.
+_MOST_STEPS = 100_000  # The furthest past the series' end that a forecast may go
+_SHOWN_STEPS = 10  # How many steps TO TRAIN shows of a series with no season
 _STARTS_FILE = "starts.npy"
 _CLOCK_FILE = "clock.json"
 
 
 @dataclass
 class Forecast(Scorer):
-    """A value for each step, which is NaN for a closed one. A row with no date gets the series' mean."""
+    """Looks up the stored forecast for each row's date.
+
+    A row with no date gets the series' mean.
+    """
 
     encoder: Encoder
-    objective: Objective  # Its center is that mean, which the values leave out.
+    objective: Objective  # Its center is the series' mean.
     periods: Periods
-    values: np.ndarray
+    values: np.ndarray  # For each step: the forecast less that mean, or NaN if the step is closed
 
     def score(self, batch: Batch) -> np.ndarray:
         times = times_of(*batch.ids.single.T)
         steps = self.periods.numbers(times)
         is_dated = ~np.isnat(times.utc)
-        if (is_outside := is_dated & ((steps < 0) | (steps >= len(self.values)))).any():
+        is_outside = is_dated & ((steps < 0) | (steps >= len(self.values)))
+        if is_outside.any():
             stamps = self.periods.stamps
             raise Error(
                 f"The forecast runs from {spelled_time(stamps[0])} to "
@@ -64,7 +71,8 @@ class Forecast(Scorer):
         self, data: Encoded, rows: np.ndarray, labels: np.ndarray, outputs: np.ndarray | None = None
     ) -> np.ndarray:
         losses = super().losses(data, rows, labels, outputs)
-        if (is_closed := np.isnan(losses)).any():
+        is_closed = np.isnan(losses)
+        if is_closed.any():
             times = times_of(*data.take(rows).ids.single.T)
             raise Error(
                 f"There is no forecast to measure for {self._first_of(times, is_closed)}, since "
@@ -74,6 +82,7 @@ class Forecast(Scorer):
         return losses
 
     def _first_of(self, times: Times, is_chosen: np.ndarray) -> str:
+        """Returns the first of the chosen times as text, for a message."""
         return spelled_time(self.periods.clock.local(times)[is_chosen][0])
 
 
@@ -122,14 +131,17 @@ class Forecasts(RowFamily):
 
 
 def _periods_of_format_2(stamps: np.ndarray, typical_dates: pa.ChunkedArray) -> Periods:
-    """Its steps began at their stamps, in UTC, and it stored no zone."""
+    """Returns the periods of a model in store format 2.
+
+    That format stored no time zone, and its steps began at their stamps, in UTC.
+    """
     are_instants = has_zone(typical_dates.combine_chunks()).any()
     clock = Clock(stamps_may_move=bool(are_instants and Steps.of(stamps).is_whole_days))
     return Periods(clock, stamps, stamps)
 
 
 def _report(periods: Periods, values: np.ndarray, shown: slice, are_instants: bool) -> pa.Table:
-    """The shown steps. Midnights are given as dates."""
+    """Returns the table of times and predictions that TO TRAIN shows. Midnights become dates."""
     stamps = periods.stamps[shown]
     if (periods.stamps == periods.stamps.astype("datetime64[D]")).all():
         times = pa.array(stamps.astype("datetime64[D]"))
@@ -145,6 +157,7 @@ def _report(periods: Periods, values: np.ndarray, shown: slice, are_instants: bo
 def _seasons(
     values: np.ndarray, steps: Steps, options: ForecastOptions
 ) -> list[tuple[int, np.ndarray]]:
+    """Returns the seasons that model.period names, or else the usual ones that the series shows."""
     if options.period is not None:
         return seasons_of(values, options.period, only_if_present=False)
     seasons = seasons_of(values, steps.usual_seasons, only_if_present=True)
@@ -153,12 +166,14 @@ def _seasons(
 
 
 def _require_length(length: int, options: ForecastOptions) -> None:
-    if length < 2 * (longest := max(options.period or [], default=0)):
+    longest = max(options.period or [], default=0)
+    if length < 2 * longest:
         raise Error(
             f"A season of {longest:,} steps must occur twice, and the series has {length:,}. "
             "Select more dates, or shorten model.period."
         )
-    if length < (least := sum(options.order) + 4):
+    least = sum(options.order) + 4
+    if length < least:
         raise Error(
             f"model.order = {options.order} needs {least} steps, and the series has {length}. "
             "Select more dates, or lower it."
@@ -166,6 +181,7 @@ def _require_length(length: int, options: ForecastOptions) -> None:
 
 
 def _shown_steps(series: Series, usual_count: int, options: ForecastOptions) -> slice:
+    """Returns the steps from model.forecast_start to model.forecast_end, or their defaults."""
     steps = series.steps
     length = len(series.values)
 
@@ -189,7 +205,10 @@ def _shown_steps(series: Series, usual_count: int, options: ForecastOptions) -> 
 def _forecast(
     series: np.ndarray, seasons: list[tuple[int, np.ndarray]], count: int, options: ForecastOptions
 ) -> np.ndarray:
-    """For `count` steps from the series' start. Within the series, ARIMA looks one step ahead."""
+    """Returns the values of `count` steps from the series' start.
+
+    Within the series, each is ARIMA's prediction from one step earlier.
+    """
     from statsmodels.tsa.arima.model import ARIMA
 
     differences = options.order[1]
@@ -210,6 +229,6 @@ def _forecast(
     if not np.isfinite(values).all():
         raise Error(f"ARIMA's forecast is not finite{NOT_SAVED}. Lower model.order.")
     if not fitted.mle_retvals["converged"]:
-        emit(Notice("ARIMA's fit did not converge. A lower model.order may.", warning=True))
-    values[:differences] = rest[:differences]  # These have no past to be predicted from.
+        emit(Notice("ARIMA's fit did not converge. Try a lower model.order.", warning=True))
+    values[:differences] = rest[:differences]  # The first steps have no past to be predicted from.
     return values + seasonal

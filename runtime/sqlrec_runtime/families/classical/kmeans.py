@@ -1,4 +1,4 @@
-"""k-means, on the numbers as they are."""
+"""Fits, saves and loads the k-means model. Numbers are clustered as they are, without scaling."""
 
 from dataclasses import dataclass
 from typing import Any, cast
@@ -23,12 +23,12 @@ from sqlrec_runtime.spec.events import Started
 from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.store import StoredModel, Upload
 
-_STARTS = 10
+_STARTS = 10  # How many random starts are tried
 
 
 @dataclass
 class KMeansScorer(NearestCenter):
-    means: np.ndarray
+    means: np.ndarray  # Of each numeric input in training. They stand in for missing values.
 
     def points(self, batch: Batch) -> Points:
         return points_of(self.encoder, batch, self.means)

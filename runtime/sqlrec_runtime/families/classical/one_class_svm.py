@@ -1,4 +1,8 @@
-"""The one-class SVM (Schölkopf et al., 2001): f(x) = Σ a_i K(s_i, x) + b, negative for an outlier."""
+"""Fits, saves and loads the one-class SVM (Schölkopf et al., 2001), which finds outliers.
+
+A row x scores f(x) = Σ a_i K(s_i, x) + b, which is negative for an outlier. scikit-learn fits the
+support vectors s_i and their weights a_i. They are stored as arrays, and scored with NumPy.
+"""
 
 import json
 import warnings
@@ -39,10 +43,11 @@ class Kernel:
     degree: int
     coef0: float
 
-    def __call__(self, points: Points, others: Points) -> np.ndarray:
+    def __call__(self, points: Points, vectors: Points) -> np.ndarray:
+        """Returns the kernel's value for each pair, with the shape (points, vectors)."""
         if self.name == "rbf":
-            return np.exp(-self.gamma * squared_distances(points, others))
-        products = as_array(points @ others.T)
+            return np.exp(-self.gamma * squared_distances(points, vectors))
+        products = as_array(points @ vectors.T)
         if self.name == "linear":
             return products
         shifted = self.gamma * products + self.coef0
@@ -54,10 +59,10 @@ class SVMScorer(Scorer):
     encoder: Encoder
     objective: Objective
     kernel: Kernel
-    vectors: Points
-    weights: np.ndarray
+    vectors: Points  # The support vectors
+    weights: np.ndarray  # One for each support vector
     bias: float
-    means: np.ndarray
+    means: np.ndarray  # Of each numeric input in training. They stand in for missing values.
 
     @property
     def floats_per_row(self) -> int:
@@ -80,7 +85,8 @@ class OneClassSVM(RowFamily):
 
         options = training.settings.group(SVMOptions)
         examples = prepared.training
-        if len(rows := examples.rows[: options.max_rows]) < len(examples.rows):
+        rows = examples.rows[: options.max_rows]
+        if len(rows) < len(examples.rows):
             text = f"Fitting {len(rows):,} of the {len(examples.rows):,} rows, chosen at random."
             emit(Notice(f"{text} model.max_rows sets how many."))
         emit(Started("Training"))
@@ -134,7 +140,7 @@ class OneClassSVM(RowFamily):
 
 
 def _gamma(options: SVMOptions, points: Points) -> float:
-    """As scikit-learn chooses it, which keeps the result private."""
+    """Returns gamma as a number, chosen as scikit-learn does, which keeps its own result private."""
     if not isinstance(options.gamma, str):
         return options.gamma
     if options.gamma == "auto":

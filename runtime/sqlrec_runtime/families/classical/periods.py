@@ -1,4 +1,8 @@
-"""When each step of a forecast begins, on the clock of the series' time zone."""
+"""Maps times to the steps of a forecast, on the clock of the series' time zone.
+
+An *instant* is a time with a zone, held in UTC. A *local* time is what the series' clock shows. A
+step's *stamp* is the local time by which the series names it, such as the last day of a month.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -11,11 +15,11 @@ from pydantic import BaseModel, ConfigDict
 from sqlrec_runtime.features.kinds.moments import Times
 from sqlrec_runtime.spec.values.zones import find_zone
 
-CLOCK_CHANGE = np.timedelta64(1, "h")
+CLOCK_CHANGE = np.timedelta64(1, "h")  # By how much daylight saving time moves a clock
 # Python's dates end a little beyond these.
 _EARLIEST = np.datetime64("0002-01-01", "s")
 _LATEST = np.datetime64("9990-01-01", "s")
-_WEEKS_COMPARED = 106
+_WEEKS_COMPARED = 106  # Zones are told apart by their offsets over the next two years.
 
 
 class Clock(BaseModel):
@@ -28,21 +32,24 @@ class Clock(BaseModel):
     stamps_may_move: bool = False
 
     def local(self, times: Times) -> np.ndarray:
-        """What it shows at each time. A time without a zone is on this clock already."""
+        """Returns what the clock shows at each time.
+
+        A time without a zone is on this clock already.
+        """
         is_instant = times.is_zoned & ~np.isnat(times.utc)
         if self.zone == "UTC" or not is_instant.any():
             return times.utc
         zone = find_zone(self.zone)
-        instants, places = np.unique(times.utc[is_instant], return_inverse=True)
-        offsets = [each.astimezone(zone).utcoffset() for each in _moments(instants)]
+        instants, positions = np.unique(times.utc[is_instant], return_inverse=True)
+        offsets = [moment.astimezone(zone).utcoffset() for moment in _moments(instants)]
         local = times.utc.copy()
-        local[is_instant] += np.array(offsets, "timedelta64[s]")[places]
+        local[is_instant] += np.array(offsets, "timedelta64[s]")[positions]
         return local
 
     def instants(self, local: np.ndarray) -> np.ndarray:
-        """When it first shows each time, in UTC. A time that it skips gives NaT."""
+        """Returns when the clock first shows each local time, in UTC. A skipped time gives NaT."""
         zone = find_zone(self.zone)
-        offsets = [each.replace(tzinfo=zone).utcoffset() for each in _moments(local)]
+        offsets = [moment.replace(tzinfo=zone).utcoffset() for moment in _moments(local)]
         instants = local - np.array(offsets, "timedelta64[s]")
         exists = self.local(Times(instants, np.ones(len(local), bool))) == local
         return np.where(exists, instants, np.datetime64("NaT", "s"))
@@ -57,7 +64,7 @@ class Periods:
     stamps: np.ndarray
 
     def numbers(self, times: Times) -> np.ndarray:
-        """The step that holds each time. It is -1 before the first."""
+        """Returns the number of the step that holds each time, or -1 before the first step."""
         local = self.clock.local(times)
         numbers = np.searchsorted(self.starts, local, "right") - 1
         if self.clock.stamps_may_move:
@@ -68,9 +75,10 @@ class Periods:
 
 
 def zone_of_moving_midnights(instants: np.ndarray) -> str | None:
-    """A zone in which each instant starts a day, if their hour in UTC moves with its clocks.
+    """Guesses the time zone of daily instants whose hour in UTC moves with daylight saving time.
 
-    One fixed hour is no evidence, since nearly every hour is midnight somewhere.
+    Returns a zone in which each instant starts a day, or None. One fixed hour is no evidence, since
+    nearly every hour is midnight somewhere.
     """
     if len(np.unique(instants - instants.astype("datetime64[D]"))) not in (2, 3):
         return None
@@ -81,12 +89,15 @@ def zone_of_moving_midnights(instants: np.ndarray) -> str | None:
         if all(_starts_a_day(moment, zone) for moment in moments):
             offsets = tuple(week.astimezone(zone).utcoffset() for week in weeks)
             by_rules[offsets].append(zone.key)
-    # Where they differ in the future, the rules that most zones share are the likeliest.
+    # Where the zones differ in the future, the rules that most of them share are the likeliest.
     return max(by_rules.values(), key=len)[0] if by_rules else None
 
 
 def _starts_a_day(moment: datetime, zone: ZoneInfo) -> bool:
-    """Where clocks skip midnight, a day starts at one o'clock."""
+    """Whether the date changes at this moment.
+
+    Where clocks skip midnight, that is at one o'clock.
+    """
     just_before = moment - timedelta(seconds=1)
     return moment.astimezone(zone).date() != just_before.astimezone(zone).date()
 

@@ -1,4 +1,9 @@
-"""A score card: a logistic regression on each bin's weight of evidence, shown as points."""
+"""Fits, saves and loads a score card: a logistic regression on each bin's weight of evidence.
+
+Every feature is cut into bins. A bin's weight of evidence is the log of its odds over the overall
+odds. The fitted card is a linear model, and its report shows each bin's share of the log odds as
+points.
+"""
 
 import math
 from collections.abc import Iterator
@@ -30,19 +35,24 @@ from sqlrec_runtime.store.store import StoredModel, Upload
 # 600 points at odds of 20 to 1, and 20 more for each doubling
 _FACTOR = 20 / math.log(2)
 _OFFSET = 600 - _FACTOR * math.log(20)
-_FIRST_VALUES = {"weekday": 1, "hour": 0, "day": 1, "month": 1}
+_FIRST_VALUES = {"weekday": 1, "hour": 0, "day": 1, "month": 1}  # Where each calendar part starts
 
 
 class Card(Linear):
-    """A bin's weight is its evidence, times its column's coefficient."""
+    """Scores rows. A bin's weight is its evidence, times its column's coefficient."""
 
     def extra_output(self, outputs: np.ndarray) -> np.ndarray:
+        """Converts log odds into points."""
         return _OFFSET + _FACTOR * outputs[:, 0].astype(np.float64)
 
 
 @dataclass(frozen=True)
 class _Column:
-    """One field of the training rows. A list has several bins in a row, each with a share."""
+    """The bins of one field in the training rows.
+
+    Entry i says that row `rows[i]` is in bin `bins[i]`. A list has several entries for a row, each
+    with a share.
+    """
 
     field: Field
     rows: np.ndarray
@@ -50,15 +60,19 @@ class _Column:
     shares: np.ndarray | float = 1.0
 
     def totals(self, weights: np.ndarray) -> np.ndarray:
+        """Returns, for each bin, the sum of the weights of its rows."""
         return np.bincount(self.bins, weights[self.rows], self.field.indexer.size)
 
     def evidence(self, positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:
-        """ln(a bin's odds / the overall odds). One that lacks a class gets half a row of each."""
+        """Returns ln(each bin's odds / the overall odds).
+
+        A bin that lacks one class gets half a row of each, and an empty bin gets 0.
+        """
         yes = self.totals(positives)
         no = self.totals(negatives)
         half = (yes * no == 0) * (positives + negatives).mean() / 2
-        found = np.log((yes + half) / (no + half) * negatives.sum() / positives.sum())
-        return np.where(yes + no > 0, found, 0.0)
+        log_ratios = np.log((yes + half) / (no + half) * negatives.sum() / positives.sum())
+        return np.where(yes + no > 0, log_ratios, 0.0)
 
 
 class ScoreCard(RowFamily):
@@ -77,24 +91,27 @@ class ScoreCard(RowFamily):
             )
         emit(Started("Training"))
         columns = list(_columns(prepared.encoder, examples.data.take(examples.rows)))
-        evidence = [each.evidence(positives, negatives) for each in columns]
+        evidence = [column.evidence(positives, negatives) for column in columns]
         inputs = [
-            np.bincount(each.rows, own[each.bins] * each.shares, count)
-            for each, own in zip(columns, evidence, strict=True)
+            np.bincount(column.rows, bin_evidence[column.bins] * column.shares, count)
+            for column, bin_evidence in zip(columns, evidence, strict=True)
         ]
         regression = LogisticRegression(max_iter=1000)
         regression.fit(np.column_stack(inputs), targets.labels, weights)
 
         card = Card.zeros(prepared.encoder, Objective(training.label))
         parts = []
-        card.weights[0] = bias = regression.intercept_[0]
+        bias = regression.intercept_[0]
+        card.weights[0] = bias
         # Each column with one bin in a row carries an equal part of the constant.
         base = _OFFSET + _FACTOR * bias
         singles = len(prepared.encoder.single)
-        for each, own, slope in zip(columns, evidence, regression.coef_[0], strict=True):
-            card.of_field(each.field)[:, 0] = slope * own
-            points = _FACTOR * slope * own + (0 if each.field.is_pooled else base / singles)
-            parts.append(_card_rows(each, np.ones(count), own, points))
+        for column, bin_evidence, slope in zip(columns, evidence, regression.coef_[0], strict=True):
+            card.of_field(column.field)[:, 0] = slope * bin_evidence
+            points = _FACTOR * slope * bin_evidence + (
+                0 if column.field.is_pooled else base / singles
+            )
+            parts.append(_card_rows(column, np.ones(count), bin_evidence, points))
         if not singles:
             constant = {"column": None, "bin": "(every row)", "rows": count, "points": base}
             parts.append(pa.Table.from_pylist([constant], parts[0].schema))
@@ -112,27 +129,27 @@ class ScoreCard(RowFamily):
 
 def _columns(encoder: Encoder, batch: Batch) -> Iterator[_Column]:
     rows = np.arange(len(batch.numbers))
-    for each, bins in zip(encoder.single, batch.ids.single.T, strict=True):
-        yield _Column(each, rows, bins)
-    for place, each in enumerate(encoder.pooled):
-        own = batch.ids.of_pooled([place])
-        yield _Column(each, np.repeat(rows, own.lengths[:, 0]), own.items, own.weights)
+    for field, bins in zip(encoder.single, batch.ids.single.T, strict=True):
+        yield _Column(field, rows, bins)
+    for position, field in enumerate(encoder.pooled):
+        lists = batch.ids.of_pooled([position])
+        yield _Column(field, np.repeat(rows, lists.lengths[:, 0]), lists.items, lists.weights)
 
 
 def _card_rows(
     column: _Column, ones: np.ndarray, evidence: np.ndarray, points: np.ndarray
 ) -> pa.Table:
-    """The bins that training met, with NULL last."""
+    """Returns the report's rows for one column: the bins that training met, with NULL last."""
     rows = column.totals(ones).astype(np.int64)
-    met = np.flatnonzero(rows)
-    met = met[np.argsort(met == NULL, kind="stable")]
+    seen_bins = np.flatnonzero(rows)
+    seen_bins = seen_bins[np.argsort(seen_bins == NULL, kind="stable")]
     return pa.table(
         {
-            "column": pa.array([column.field.feature.column] * len(met), pa.string()),
-            "bin": pa.array(_bin_names(column.field, met.tolist()), pa.string()),
-            "rows": rows[met],
-            "woe": evidence[met],
-            "points": points[met],
+            "column": pa.array([column.field.feature.column] * len(seen_bins), pa.string()),
+            "bin": pa.array(_bin_names(column.field, seen_bins.tolist()), pa.string()),
+            "rows": rows[seen_bins],
+            "woe": evidence[seen_bins],
+            "points": points[seen_bins],
         }
     )
 
@@ -151,8 +168,9 @@ def _bin_names(field: Field, indexes: list[int]) -> list[str | None]:
         if isinstance(indexer, Vocabulary):
             return indexer.admitted.texts[index - indexer.fixed].as_py()
         if ranges:
-            place, own = divmod(index - 1, len(ranges))
-            return f"number {place + 1}: " * category.pooled + ranges[own]
+            position, bin_number = divmod(index - 1, len(ranges))
+            prefix = f"number {position + 1}: " if category.pooled else ""
+            return prefix + ranges[bin_number]
         if isinstance(category, Calendar):
             return f"{category.part} {index - 1 + _FIRST_VALUES[category.part]}"
         return f"bucket {index - 1}"

@@ -10,7 +10,10 @@ _LEAST_CORRELATION = 0.3  # Repeating a weaker season adds more noise than it ex
 def seasons_of(
     series: np.ndarray, periods: list[int], only_if_present: bool
 ) -> list[tuple[int, np.ndarray]]:
-    """Each period with its part of the series."""
+    """Returns each period, in steps, with its seasonal component, which is as long as the series.
+
+    With `only_if_present`, periods that the series does not show are skipped.
+    """
     from statsmodels.tsa.seasonal import STL
 
     rest = series

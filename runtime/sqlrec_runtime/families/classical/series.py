@@ -1,4 +1,9 @@
-"""Dated values as a series of even steps: of so many months, days or seconds."""
+"""Turns dated values into a series of even steps, each of so many months, days or seconds.
+
+The step is inferred from the dates, and gaps are filled in. A step's *stamp* is the time by which
+the series names it. A step is *closed* if it recurs in a calendar cycle and never has a row, as a
+shop's Sundays do.
+"""
 
 from dataclasses import dataclass
 
@@ -20,7 +25,7 @@ _CLOCK_LEEWAY = np.timedelta64(2, "h")  # By how much the stamps of whole days m
 _HOUR_SECONDS = 3600
 _DAY_SECONDS = 86_400
 _WEEK_SECONDS = 604_800
-_CHANCE = 0.05  # Below this, gaps that recur are no coincidence.
+_CHANCE = 0.05  # Recurring gaps count as closed if chance explains less than this share of them.
 _LEAST_OPEN_SHARE = 0.1  # Fewer rows than this are a sign of uneven times, not of opening hours.
 
 
@@ -34,7 +39,7 @@ class Steps:
 
     @classmethod
     def of(cls, times: np.ndarray) -> "Steps":
-        """`times` rise."""
+        """Infers the steps from distinct local times in ascending order."""
         days = times.astype("datetime64[D]")
         clocks = times - days
         if np.ptp(clocks) > _CLOCK_LEEWAY or not np.diff(days).all():
@@ -52,12 +57,12 @@ class Steps:
         return (self.first + self.stride * np.arange(count)).astype("datetime64[s]")
 
     def stamps(self, count: int) -> np.ndarray:
-        """The time by which the series names each step."""
+        """Returns the stamps of the first `count` steps."""
         bounds = self.starts(count + 1)
         return (bounds[1:] if self.shift < np.timedelta64(0) else bounds[:-1]) + self.shift
 
     def numbers(self, times: np.ndarray) -> np.ndarray:
-        """The step in which each time lies."""
+        """Returns the number of the step in which each time lies."""
         return (times.astype(self.first.dtype) - self.first).astype(np.int64) // self.stride
 
     def periods(self, count: int, clock: Clock) -> Periods:
@@ -65,7 +70,7 @@ class Steps:
 
     @property
     def length(self) -> np.timedelta64:
-        """That of the first step."""
+        """The duration of the first step."""
         return np.diff(self.starts(2))[0]
 
     @property
@@ -74,18 +79,18 @@ class Steps:
 
     @property
     def cycles(self) -> list[int]:
-        """The calendar's cycles that are a whole number of steps long, shortest first."""
+        """The lengths of the calendar's cycles that are a whole number of steps, shortest first."""
         in_units = {"M": [12], "D": [7], "s": [_HOUR_SECONDS, _DAY_SECONDS, _WEEK_SECONDS]}
         lengths = in_units[self._unit]
         return [
-            each // self.stride
-            for each in lengths
-            if each > self.stride and each % self.stride == 0
+            length // self.stride
+            for length in lengths
+            if length > self.stride and length % self.stride == 0
         ]
 
     @property
     def usual_seasons(self) -> list[int]:
-        """The cycles, and for days and weeks also the nearest thing to a year."""
+        """The seasons to look for: the cycles, and for days and weeks also roughly a year."""
         if self._unit == "D" and self.stride in (1, 7, 14, 28):
             return [*self.cycles, 365 // self.stride]
         return self.cycles
@@ -103,16 +108,23 @@ class Series:
     closed: np.ndarray  # For each step of a cycle, whether it never has a row
 
     def is_closed(self, count: int) -> np.ndarray:
+        """Returns a mask of the closed steps among the first `count`."""
         return np.resize(self.closed, count)
 
 
 def even_series(column: str, times: Times, values: np.ndarray, zone: str | None) -> Series:
-    """Gaps are bridged by straight lines. `zone` is that of the series' days and hours, if known."""
-    if undated := int(np.isnat(times.utc).sum()):
+    """Returns the values as an even series, in which straight lines bridge the gaps.
+
+    `column` names the dates in messages. `zone` is the time zone of the series' days and hours, if
+    it is known.
+    """
+    undated = int(np.isnat(times.utc).sum())
+    if undated:
         emit(Notice(f"Skipped {count_of(undated, 'row')} with no date in {column}."))
     order = np.argsort(times.utc)[: len(values) - undated]
     stamps = times.utc[order]
-    if len(repeated := stamps[1:][stamps[1:] == stamps[:-1]]):
+    repeated = stamps[1:][stamps[1:] == stamps[:-1]]
+    if len(repeated):
         raise Error(
             f"{column} is {spelled_time(repeated[0])} in several rows, and a series has one value at "
             f"a time. Sum them with GROUP BY {column}, or select one series."
@@ -125,14 +137,15 @@ def even_series(column: str, times: Times, values: np.ndarray, zone: str | None)
         text = f"Days and hours are those of the time zone {clock.zone}."
         emit(Notice(f"{text} For another, set model.time_zone."))
     # When the clocks go back, an hour occurs twice, and gets the mean of its two values.
-    stamps, places = np.unique(clock.local(times), return_inverse=True)
-    means = np.bincount(places, values[order]) / np.bincount(places)
+    stamps, positions = np.unique(clock.local(times), return_inverse=True)
+    means = np.bincount(positions, values[order]) / np.bincount(positions)
     steps = Steps.of(stamps)
     numbers = steps.numbers(stamps)
     length = int(numbers[-1]) + 1
     closed = _closed_steps(numbers, steps.cycles)
     closed_count = int(_occurrences(len(closed), length)[closed].sum())
-    if (gaps := length - len(stamps) - closed_count) > len(stamps):
+    gaps = length - len(stamps) - closed_count
+    if gaps > len(stamps):
         raise Error(
             f"The dates in {column} are not evenly spaced, or most are missing. Round them to "
             "hours, days or months in the query, and give each a value. If they follow the clocks "
@@ -154,7 +167,7 @@ def even_series(column: str, times: Times, values: np.ndarray, zone: str | None)
 
 
 def _clock_of(times: Times, zone: str | None) -> Clock:
-    """`times` rise."""
+    """Chooses the clock on which the steps are even. `times` are in ascending order."""
     if not times.is_zoned.any():
         return Clock(zone=zone or "UTC")
     steps_in_utc = Steps.of(times.utc)
@@ -175,6 +188,7 @@ def spelled_time(time: np.datetime64) -> str:
 
 
 def _stride(units: np.ndarray) -> int:
+    """Returns the largest step that divides all gaps between the times, in their own unit."""
     return int(np.gcd.reduce(np.diff(units).astype(np.int64)))
 
 
@@ -183,7 +197,10 @@ def _is_one_day_of_the_month(offsets: np.ndarray) -> bool:
 
 
 def _closed_steps(numbers: np.ndarray, cycles: list[int]) -> np.ndarray:
-    """The steps of a cycle that never have a row, as a shop's Sundays or nights do."""
+    """Returns a mask over a calendar cycle of the steps that never have a row.
+
+    `numbers` are the steps that have rows. If no step is closed, the mask is a single False.
+    """
     length = int(numbers[-1]) + 1
     closed = np.zeros(1, bool)
     if len(numbers) < _LEAST_OPEN_SHARE * length:

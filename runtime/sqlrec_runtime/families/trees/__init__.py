@@ -1,1 +1,1 @@
-"""Tree models: estimators that fit the encoded arrays themselves, through XGBoost."""
+"""The tree models that XGBoost fits: boosted trees and random forests, and also its linear booster."""

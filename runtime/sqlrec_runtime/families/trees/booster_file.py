@@ -1,4 +1,6 @@
-"""A booster as JSON that every allowed version of XGBoost reads alike."""
+"""Saves and loads an XGBoost model (a booster) as JSON that every allowed XGBoost version reads
+alike.
+"""
 
 import json
 from typing import TYPE_CHECKING
@@ -24,10 +26,10 @@ def booster_json(booster: "Booster") -> bytes:
 
 
 def portable(text: bytes) -> bytes:
-    """Puts the weights of dart's trees where XGBoost 3.2 has them, which all versions read.
+    """Returns a booster's JSON with the weights of dart's trees where XGBoost 3.2 has them.
 
-    XGBoost 3.3 and 3.4 each write them in a place of their own. Another version does not look
-    there, and silently gives every tree a weight of 1.
+    All versions read them there. XGBoost 3.3 and 3.4 each write them in a place of their own.
+    Another version does not look there, and silently gives every tree a weight of 1.
     """
     if _TREE_WEIGHTS.encode() not in text:
         return text

@@ -1,4 +1,8 @@
-"""One run of XGBoost."""
+"""Fits one XGBoost model (a booster) on encoded rows.
+
+The rounds are run one by one here, and not by `xgboost.train`, so that each can report progress, be
+measured by sqlrec's own metrics, and stop early.
+"""
 
 import re
 import warnings
@@ -30,12 +34,13 @@ from sqlrec_runtime.spec.options.search import lower_is_better
 if TYPE_CHECKING:
     from xgboost import Booster
 
-_HIGHER_IS_BETTER = ("aucpr", "pre", "ndcg", "map")
+_HIGHER_IS_BETTER = ("aucpr", "pre", "ndcg", "map")  # How the names of such XGBoost metrics begin
 # Users can do nothing about this warning: pyproject.toml allows only versions that have both.
 _DEPRECATED_BOOSTER = r".*`booster=(dart|gblinear)` is deprecated"
 
 
 def fit_booster(training: Training, prepared: Prepared, fixed_rounds: int | None) -> Fitted:
+    """Fits a booster. A refit gives `fixed_rounds`, the number of rounds that validation chose."""
     settings = training.settings
     encoder = prepared.encoder
     examples = prepared.training
@@ -54,21 +59,25 @@ def fit_booster(training: Training, prepared: Prepared, fixed_rounds: int | None
                 )
             )
     if (rate := settings.train.negative_sample_rate) < 1:
-        # By weights, so that the booster needs no correction wherever it is exported to.
-        kept = examples.with_fewer_negatives(rate)
-        weights = np.where(kept.targets.labels == 0, 1 / rate, 1.0)
-        weights *= 1 if kept.targets.weights is None else kept.targets.weights
-        examples = kept._replace(targets=replace(kept.targets, weights=weights))
+        # The kept negatives are weighted up, so that the booster needs no correction wherever it is
+        # exported to.
+        sampled = examples.with_fewer_negatives(rate)
+        weights = np.where(sampled.targets.labels == 0, 1 / rate, 1.0)
+        if sampled.targets.weights is not None:
+            weights *= sampled.targets.weights
+        examples = sampled._replace(targets=replace(sampled.targets, weights=weights))
     objective = Objective(training.label, link=plan.link)
-    with _xgboost_speaking():
-        fitted_on = _Scored(encoder, objective, examples, settings.ranks)
-        held_out = prepared.validation and _Scored(
-            encoder, objective, prepared.validation, settings.ranks
-        )
+    with _relaying_xgboost_messages():
+        fitted_on = _XGBoostRows(encoder, objective, examples, settings.ranks)
+        held_out = None
+        if prepared.validation is not None:
+            held_out = _XGBoostRows(encoder, objective, prepared.validation, settings.ranks)
         booster, rounds = _boost(training, plan, fitted_on, held_out, fixed_rounds)
         metrics = (held_out or fitted_on).measure(booster, plan.metrics)
     if held_out is None and metrics:
-        values = ", ".join(f"{k} {v:.5g}" for k, v in metrics.items() if v is not None)
+        values = ", ".join(
+            f"{name} {value:.5g}" for name, value in metrics.items() if value is not None
+        )
         emit(Notice(f"On the training rows: {values}. Set validation.split to hold some out."))
     scorer = TreeScorer(encoder, objective, booster)
     return Fitted(scorer, prepared, len(examples.rows), rounds, [{"updates": rounds}], metrics)
@@ -77,19 +86,22 @@ def fit_booster(training: Training, prepared: Prepared, fixed_rounds: int | None
 def _boost(
     training: Training,
     plan: TreePlan,
-    fitted_on: "_Scored",
-    held_out: "_Scored | None",
+    fitted_on: "_XGBoostRows",
+    held_out: "_XGBoostRows | None",
     fixed_rounds: int | None,
 ) -> tuple["Booster", int]:
-    matrices = [each.matrix for each in (fitted_on, held_out) if each]
+    """Runs the rounds, and returns the booster with the number of new rounds that it keeps."""
+    matrices = [part.matrix for part in (fitted_on, held_out) if part]
     earlier = load_booster(training.base) if training.base else None
     booster = xgboost().Booster(plan.parameters, matrices, model_file=earlier)
-    first = booster.num_boosted_rounds()
+    first = booster.num_boosted_rounds()  # Above 0 in a warm start
     rounds = fixed_rounds or plan.rounds
     patience = training.settings.patience
     log_every = training.settings.train.log_every_n_iter
     watched = plan.metrics[-1] if plan.metrics else "loss"
-    best: tuple[float, int, Booster | None] = (np.inf, 0, None)
+    best_score = np.inf
+    best_round = 0
+    best_copy: Booster | None = None  # Only where later rounds cannot simply be cut off
     rows = fitted_on.matrix.num_row()
     meter = Meter("Training", rounds * rows)
     for done in range(1, rounds + 1):
@@ -104,23 +116,26 @@ def _boost(
             training.board.training(loss, done)
         if held_out is None:
             continue
-        values = held_out.measure(booster, list({"loss": 0, watched: 0}))
+        values = held_out.measure(booster, ["loss"] if watched == "loss" else ["loss", watched])
         if training.board is not None:
             training.board.validation(values, done)
         # A metric that these rows leave undefined cannot choose the round.
         judge = "loss" if values[watched] is None else watched
         score = (values[judge] or 0.0) * (1 if _lower_is_better(judge) else -1)
-        if is_best := bool(patience) and score < best[0]:
-            best = (score, done, booster.copy() if plan.rewrites_trees else None)
+        is_best = bool(patience) and score < best_score
+        if is_best:
+            best_score = score
+            best_round = done
+            best_copy = booster.copy() if plan.rewrites_trees else None
         emit(Validated(done, done, loss, values["loss"] or 0.0, is_best, is_round=True))
-        if patience and done - best[1] >= patience:
+        if patience and done - best_round >= patience:
             break
-    if best[1]:
-        return best[2] or booster[: first + best[1]], best[1]
+    if best_round:
+        return best_copy or booster[: first + best_round], best_round
     return booster, rounds
 
 
-class _Scored:
+class _XGBoostRows:
     """Rows as XGBoost holds them, so that it can keep their predictions from round to round."""
 
     def __init__(
@@ -129,6 +144,7 @@ class _Scored:
         data, targets, rows = examples[:3]
         info = {"weight": targets.take(rows).weights}
         if ranks and targets.groups is not None:
+            # XGBoost needs the rows of each group together.
             rows = rows[np.argsort(targets.groups[rows], kind="stable")]
             info = {"qid": np.unique(targets.groups[rows], return_inverse=True)[1]}
         self._targets: Targets = targets.take(rows)
@@ -136,17 +152,18 @@ class _Scored:
         self.matrix = matrix_of(encoder, data.take(rows), label=self._targets.labels, **info)
 
     def measure(self, booster: "Booster", names: list[str]) -> dict[str, float | None]:
+        """Returns the named metrics on these rows. A name may be XGBoost's, sqlrec's, or 'loss'."""
         if not names:
             return {}
         margins = booster.predict(self.matrix, output_margin=True, strict_shape=True)
         outputs = as_outputs(margins, self._objective.label.outputs)
-        own = [name for name in names if XGBOOST_METRIC.fullmatch(name.lower())]
-        ours = [name for name in names if name not in (*own, "loss")]
-        values = measure(self._objective, outputs, self._targets, ours, quiet=True)
-        if own:
+        xgboost_names = [name for name in names if XGBOOST_METRIC.fullmatch(name.lower())]
+        sqlrec_names = [name for name in names if name not in (*xgboost_names, "loss")]
+        values = measure(self._objective, outputs, self._targets, sqlrec_names, quiet=True)
+        if xgboost_names:
             printed = booster.eval(self.matrix).split("\t")[1:]
-            found = dict(each.removeprefix("eval-").rsplit(":", 1) for each in printed)
-            values |= {name: float(found[name.lower()]) for name in own}
+            printed_values = dict(entry.removeprefix("eval-").rsplit(":", 1) for entry in printed)
+            values |= {name: float(printed_values[name.lower()]) for name in xgboost_names}
         return {name: values[name] for name in names}
 
 
@@ -157,8 +174,8 @@ def _lower_is_better(name: str) -> bool:
 
 
 @contextmanager
-def _xgboost_speaking() -> Iterator[None]:
-    """Passes on its warnings and errors, without their times, source files and stack."""
+def _relaying_xgboost_messages() -> Iterator[None]:
+    """Passes on XGBoost's warnings and errors, without their times, source files and stack."""
 
     def tidy(message: object) -> str:
         text = str(message).partition("Stack trace")[0]
@@ -171,7 +188,6 @@ def _xgboost_speaking() -> Iterator[None]:
             yield
         except xgboost().core.XGBoostError as error:
             raise Error(f"XGBoost refused: {tidy(error)}") from None
-    for text in dict.fromkeys(
-        tidy(each.message) for each in caught if "WARNING" in str(each.message)
-    ):
+    texts = [tidy(warning.message) for warning in caught if "WARNING" in str(warning.message)]
+    for text in dict.fromkeys(texts):
         emit(Notice(f"XGBoost: {text}", warning=True))

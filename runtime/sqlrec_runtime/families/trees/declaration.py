@@ -1,4 +1,7 @@
-"""The tree models that a statement can name."""
+"""The tree models that a statement can name, all of which XGBoost fits.
+
+BoostedTrees* take options with the prefix `model.`. The others take XGBoost's own parameters.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -17,6 +20,8 @@ from sqlrec_runtime.spec.options.declaration import OptionGroup
 
 
 class _Trees(TreeType):
+    """Joins `TreeType` to its settings and policies, whose modules import that class."""
+
     settings_class = TreeSettings
     column_policy = TreeColumnPolicy
     validation_policy = TreeValidationPolicy
@@ -25,9 +30,11 @@ class _Trees(TreeType):
 
 
 def _pair(name: str, options: type[OptionGroup], summary: str, **traits: Any) -> list[ModelType]:
+    """Returns the types <name>Classifier and <name>Regressor."""
     purposes: tuple[Purpose, ...] = ("classifier", "regressor")
     return [
-        _Trees(name + each.title(), options, summary, purpose=each, **traits) for each in purposes
+        _Trees(name + purpose.title(), options, summary, purpose=purpose, **traits)
+        for purpose in purposes
     ]
 
 

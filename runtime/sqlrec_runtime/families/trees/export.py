@@ -1,4 +1,4 @@
-"""A booster in XGBoost's own format, with a description of its inputs."""
+"""For TO EXPORT: writes an XGBoost model in XGBoost's own format, with a description of its inputs."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,24 +25,24 @@ _NOTES = [
 
 
 def write_booster(booster: "Booster", encoder: Encoder, stored: StoredModel, folder: Path) -> None:
+    """Writes model.json, and a signature that says how to make its inputs from a row's columns."""
     inputs: list[dict[str, object]] = []
     for index, number in enumerate(encoder.numbers):
         scaling = {"scaling": encoder.scalers[index].to_json()} if encoder.scalers else {}
         inputs.append({"column": number.column, "as": "numbers", "size": number.size, **scaling})
-    for each in [*encoder.single, *encoder.pooled]:
-        described: dict[str, object] = {"column": each.feature.column, "as": each.feature.type}  # type: ignore[attr-defined]
+    for field in [*encoder.single, *encoder.pooled]:
+        described: dict[str, object] = {"column": field.feature.column, "as": field.feature.type}  # type: ignore[attr-defined]
         described["category"] = TypeAdapter(AnyCategory).dump_python(
-            each.feature.category, mode="json"
+            field.feature.category, mode="json"
         )
-        if isinstance(each.indexer, Vocabulary):
-            admitted = each.indexer.admitted
+        if isinstance(field.indexer, Vocabulary):
+            admitted = field.indexer.admitted
             ids = zip(admitted.texts.to_pylist(), admitted.counts, strict=True)
-            described["ids"] = [
-                text if count else None for text, count in ids
-            ]  # Or it is forgotten.
-        elif isinstance(each.indexer, NumberBuckets):
-            described["boundaries"] = each.indexer.boundaries.tolist()
-        inputs.append(described | {"indexes": each.indexer.size})
+            # A count of 0 marks the placeholder of an id that FORGET has erased.
+            described["ids"] = [text if count else None for text, count in ids]
+        elif isinstance(field.indexer, NumberBuckets):
+            described["boundaries"] = field.indexer.boundaries.tolist()
+        inputs.append(described | {"indexes": field.indexer.size})
     (folder / "model.json").write_bytes(booster_json(booster))
     signature = {
         "model": str(stored),

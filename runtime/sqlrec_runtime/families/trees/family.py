@@ -1,4 +1,4 @@
-"""The family of XGBoost's models."""
+"""The `Family` of the XGBoost models: fits, saves and loads them."""
 
 from typing import Any
 
@@ -20,13 +20,13 @@ class Trees(RowFamily):
         xgboost()
 
     def scales_numbers(self, training: Training) -> bool:
+        """Only the linear booster needs scaled numbers, since trees compare values by their order."""
         assert isinstance(training.settings, TreeSettings)
         return training.settings.booster == "gblinear"
 
     def fit(self, training: Training, prepared: Prepared, refit_schedule: Any = None) -> Fitted:
-        return fit_booster(
-            training, prepared, refit_schedule[0]["updates"] if refit_schedule else None
-        )
+        fixed_rounds = refit_schedule[0]["updates"] if refit_schedule else None
+        return fit_booster(training, prepared, fixed_rounds)
 
     def save_model(self, upload: Upload, fitted: Fitted) -> None:
         assert isinstance(fitted.scorer, TreeScorer)

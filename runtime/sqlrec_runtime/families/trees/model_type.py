@@ -1,4 +1,4 @@
-"""What every tree model declares."""
+"""The `ModelType` of the tree models: which options each takes, and which it ignores."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from sqlrec_runtime.spec.options import shared as declared
 from sqlrec_runtime.spec.options.declaration import Groups
 from sqlrec_runtime.spec.options.ignored import OF_CLUSTERS, OF_NETWORKS
 
+# Options of XGBoost's scikit-learn wrapper that are ignored, each with the reason
 _OF_XGBOOSTS_WRAPPER = {
     "importance_type": "TO EXPLAIN chooses how importance is measured",
     "silent": "verbosity takes its place",
@@ -24,6 +25,7 @@ class TreeType(ModelType):
 
     @property
     def prefix(self) -> str:
+        """The prefix of the model's options. XGBoost's own parameters have none."""
         return "" if self.options is XGBoostOptions else "model."
 
     @property

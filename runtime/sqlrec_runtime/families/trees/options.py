@@ -32,16 +32,16 @@ XGBOOST_METRIC = re.compile(
     r"rmsle|mphe|error(@[\d.]+)?|merror|mlogloss|aucpr|pre(@\d+)?|ndcg-?|map(@\d+)?-?|"
     r"poisson-nloglik|gamma-(nloglik|deviance)|tweedie-nloglik@[\d.]+|quantile"
 )
-ROUNDS = 100
+ROUNDS = 100  # The default number of rounds, or of a forest's trees
 DROPOUT_OPTIONS = ("sample_type", "normalize_type", "rate_drop", "one_drop", "skip_drop")
 FOREST_DEFAULTS = {"eta": 1.0, "subsample": 0.8, "colsample_bynode": 0.8, "lambda": 1e-5}
-# Only a search's first trial reads these.
+# XGBoost's own defaults. Only a search's first trial reads these.
 XGBOOST_DEFAULTS: dict[str, object] = {
     "eta": 0.3, "max_depth": 6, "min_child_weight": 1, "lambda": 1, "alpha": 0, "gamma": 0,
     "subsample": 1, "colsample_bytree": 1, "colsample_bylevel": 1, "colsample_bynode": 1,
     "max_bin": 256, "scale_pos_weight": 1, "grow_policy": "depthwise", "max_leaves": 0,
 }  # fmt: skip
-# scikit-learn's names, and XGBoost's own
+# Maps scikit-learn's names to XGBoost's own
 XGBOOST_ALIASES = {
     "learning_rate": "eta",
     "reg_lambda": "lambda",
@@ -53,60 +53,68 @@ XGBOOST_ALIASES = {
 
 
 def _known_metrics(names: list[str]) -> list[str]:
+    """Raises for a name that is neither one of XGBoost's metrics nor one of sqlrec's."""
     for name in names:
         if not XGBOOST_METRIC.fullmatch(name.lower()):
             canonical_metric(name)
     return names
 
 
+# Each of XGBoost's parameters, with its type and its description
 _PARAMETERS: dict[str, tuple[object, str]] = {
-    "objective": (_Objective, "What is minimized. By default the label decides."),
+    "objective": (_Objective, "The loss that is minimized. By default, the label decides."),
     "num_class": (Annotated[int, Field(ge=2), Numeric], "The same as model.n_classes."),
     "eval_metric": (
         Annotated[Names, AfterValidator(_known_metrics)],
-        "XGBoost's metrics, or ours.",
+        "The metrics to measure, by XGBoost's names or sqlrec's. The last decides early stopping.",
     ),
     "booster": (Literal["gbtree", "dart", "gblinear"], "The kind of model."),
-    "n_estimators": (Count, "The rounds; of a forest, the trees."),
+    "n_estimators": (Count, "The number of rounds, or in a random forest the number of trees."),
     "early_stopping_rounds": (Count, "The same as train.patience."),
-    "eta": (Positive, "The share of each tree that is added."),
-    "gamma": (NonNegative, "The least gain for a split."),
-    "lambda": (NonNegative, "L2 on the leaves."),
-    "alpha": (NonNegative, "L1 on the leaves."),
-    "max_depth": (Whole, "The depth of a tree; 0 is no limit."),
-    "max_leaves": (Whole, "The leaves of a tree; 0 is no limit."),
-    "max_bin": (Annotated[int, Field(ge=2), Numeric], "The bins of a number."),
-    "max_delta_step": (NonNegative, "The largest value of a leaf; 0 is no limit."),
-    "min_child_weight": (NonNegative, "The least weight of a leaf's rows."),
+    "eta": (Positive, "The learning rate: the share of each tree that is added."),
+    "gamma": (NonNegative, "The least gain that a split must bring."),
+    "lambda": (NonNegative, "The L2 penalty on the leaves' values."),
+    "alpha": (NonNegative, "The L1 penalty on the leaves' values."),
+    "max_depth": (Whole, "The greatest depth of a tree. 0 means no limit."),
+    "max_leaves": (Whole, "The most leaves in a tree. 0 means no limit."),
+    "max_bin": (Annotated[int, Field(ge=2), Numeric], "The most bins that a number is cut into."),
+    "max_delta_step": (NonNegative, "The largest value of a leaf. 0 means no limit."),
+    "min_child_weight": (NonNegative, "The least total weight of a leaf's rows."),
     "subsample": (_Share, "The share of the rows that a tree sees."),
     "colsample_bytree": (_Share, "The share of the columns that a tree sees."),
-    "colsample_bylevel": (_Share, "The same, for a level."),
-    "colsample_bynode": (_Share, "The same, for a split."),
+    "colsample_bylevel": (_Share, "The share of a tree's columns that each of its levels sees."),
+    "colsample_bynode": (_Share, "The share of a level's columns that each split sees."),
     "scale_pos_weight": (Positive, "The weight of positive rows."),
     "base_score": (Annotated[float, Numeric], "The prediction before any tree."),
     "tree_method": (Literal["auto", "hist", "approx", "exact"], "How splits are found."),
     "grow_policy": (Literal["depthwise", "lossguide"], "Which leaf is split next."),
-    "num_parallel_tree": (Count, "The trees in a round."),
+    "num_parallel_tree": (Count, "The number of trees in each round."),
     "max_cat_to_onehot": (Count, "Categories with fewer ids are split one against the rest."),
     "max_cat_threshold": (Count, "The most ids on one side of a split."),
-    "monotone_constraints": (Annotated[list[_Sign], Listed], "1, 0 or -1 for each input."),
-    "sample_type": (Literal["uniform", "weighted"], "dart: how trees are dropped."),
-    "normalize_type": (Literal["tree", "forest"], "dart: how new trees are scaled."),
-    "rate_drop": (_Chance, "dart: the share of trees dropped."),
-    "one_drop": (bool, "dart: always drop at least one."),
-    "skip_drop": (_Chance, "dart: the chance of dropping none."),
-    "updater": (str, "gblinear: shotgun or coord_descent."),
-    "feature_selector": (str, "gblinear: the order of the coordinates."),
-    "top_k": (Whole, "gblinear: how many coordinates a greedy selector takes."),
-    "huber_slope": (Positive, "For reg:pseudohubererror."),
-    "quantile_alpha": (_Share, "For reg:quantileerror."),
-    "tweedie_variance_power": (Positive, "For reg:tweedie."),
-    "lambdarank_pair_method": (Literal["topk", "mean"], "Ranking: how pairs are made."),
-    "lambdarank_num_pair_per_sample": (Count, "Ranking: how many."),
-    "ndcg_exp_gain": (bool, "Ranking: a label's gain is 2^label - 1."),
-    "seed": (Whole, "By default, train.seed."),
-    "nthread": (Annotated[int, Numeric], "By default, train.intra_threads."),
-    "verbosity": (Whole, "0 hides XGBoost's warnings."),
+    "monotone_constraints": (
+        Annotated[list[_Sign], Listed],
+        "For each input: 1 if the prediction must rise with it, -1 if it must fall, or else 0.",
+    ),
+    "sample_type": (Literal["uniform", "weighted"], "For dart: how the trees to drop are chosen."),
+    "normalize_type": (Literal["tree", "forest"], "For dart: how new trees are scaled."),
+    "rate_drop": (_Chance, "For dart: the share of the trees that a round drops."),
+    "one_drop": (bool, "For dart: always drop at least one tree."),
+    "skip_drop": (_Chance, "For dart: the chance that a round drops no tree."),
+    "updater": (str, "For gblinear: the solver, shotgun or coord_descent."),
+    "feature_selector": (str, "For gblinear: the order in which the weights are updated."),
+    "top_k": (Whole, "For gblinear: how many inputs a greedy feature_selector takes."),
+    "huber_slope": (
+        Positive,
+        "For reg:pseudohubererror: the error at which the loss turns linear.",
+    ),
+    "quantile_alpha": (_Share, "For reg:quantileerror: the quantile to predict."),
+    "tweedie_variance_power": (Positive, "For reg:tweedie: from 1, Poisson, up to 2, gamma."),
+    "lambdarank_pair_method": (Literal["topk", "mean"], "For ranking: how pairs of rows are made."),
+    "lambdarank_num_pair_per_sample": (Count, "For ranking: how many pairs are made for each row."),
+    "ndcg_exp_gain": (bool, "For ranking: whether a label's gain is 2^label - 1."),
+    "seed": (Whole, "XGBoost's random seed. By default, train.seed."),
+    "nthread": (Annotated[int, Numeric], "The number of threads. By default, train.intra_threads."),
+    "verbosity": (Whole, "How much XGBoost reports. 0 hides its warnings."),
 }
 _PARAMETERS |= {
     alias: (_PARAMETERS[name][0], f"The same as {name}.") for alias, name in XGBOOST_ALIASES.items()
@@ -121,14 +129,15 @@ XGBoostOptions: type[OptionGroup] = create_model("XGBoostOptions", __base__=Opti
 
 class BoostedTreesOptions(OptionGroup):
     n_trees: Count = option(100, "The number of trees.")
-    max_depth: Count = option(6, "The depth of a tree.")
+    max_depth: Count = option(6, "The greatest depth of a tree.")
     learning_rate: Positive = option(0.1, "The share of each tree that is added.")
-    l1_regularization: NonNegative = option(0.0, "L1 on the leaves.")
-    l2_regularization: NonNegative = option(1.0, "L2 on the leaves.")
-    tree_complexity: NonNegative = option(0.0, "The least gain for a split.")
-    min_node_weight: NonNegative = option(1.0, "The least weight of a leaf's rows.")
+    l1_regularization: NonNegative = option(0.0, "The L1 penalty on the leaves' values.")
+    l2_regularization: NonNegative = option(1.0, "The L2 penalty on the leaves' values.")
+    tree_complexity: NonNegative = option(0.0, "The least gain that a split must bring.")
+    min_node_weight: NonNegative = option(1.0, "The least total weight of a leaf's rows.")
 
 
+# Maps the options of BoostedTreesClassifier and BoostedTreesRegressor to XGBoost's names
 BOOSTED_TREES_NAMES = {
     "n_trees": "n_estimators",
     "l1_regularization": "alpha",

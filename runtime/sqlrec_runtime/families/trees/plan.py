@@ -1,4 +1,4 @@
-"""A tree model's options, in XGBoost's own terms."""
+"""Translates a tree model's options into XGBoost's parameters and a number of rounds."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -27,29 +27,33 @@ _LINKS: dict[str, Literal["log", "logit"]] = {
 
 @dataclass(frozen=True)
 class TreePlan:
-    parameters: dict[str, Any]
+    parameters: dict[str, Any]  # As `xgboost.Booster` takes them
     rounds: int
-    metrics: list[str]
+    metrics: list[str]  # Those of eval_metric, whether XGBoost's or sqlrec's
 
     @classmethod
     def of(cls, settings: TreeSettings, label: Label) -> "TreePlan":
-        given: dict[str, Any] = {}
+        """Returns the plan. Raises if the options contradict each other or the label."""
+        user_values: dict[str, Any] = {}
         for name, value in settings.keywords.items():
-            own_name = (BOOSTED_TREES_NAMES | XGBOOST_ALIASES).get(name, name)
-            if given.setdefault(own_name, value) != value:
-                raise OptionError(name, f"{name} is another name for {own_name}. Give one.", False)
-        given.pop("early_stopping_rounds", None)
-        # From XGBoost 3.3 on, they would make any tree booster drop trees.
+            xgboost_name = (BOOSTED_TREES_NAMES | XGBOOST_ALIASES).get(name, name)
+            if user_values.setdefault(xgboost_name, value) != value:
+                message = f"{name} is another name for {xgboost_name}. Give one of them."
+                raise OptionError(name, message, in_value=False)
+        user_values.pop("early_stopping_rounds", None)
+        # From XGBoost 3.3 on, the dropout options would make any tree booster drop trees.
         for name in settings.unused_dropout_options():
-            del given[name]
-        if signs := given.get("monotone_constraints"):
-            given["monotone_constraints"] = f"({','.join(map(str, signs))})"
-        metrics = given.pop("eval_metric", [])
-        own_metrics = [name.lower() for name in metrics if XGBOOST_METRIC.fullmatch(name.lower())]
-        ours = [name for name in metrics if name.lower() not in own_metrics]
-        metrics_for(label, ours, settings.validation.group, "eval_metric")
+            del user_values[name]
+        if signs := user_values.get("monotone_constraints"):
+            user_values["monotone_constraints"] = f"({','.join(map(str, signs))})"
+        metrics = user_values.pop("eval_metric", [])
+        xgboost_metrics = [
+            name.lower() for name in metrics if XGBOOST_METRIC.fullmatch(name.lower())
+        ]
+        sqlrec_metrics = [name for name in metrics if name.lower() not in xgboost_metrics]
+        metrics_for(label, sqlrec_metrics, settings.validation.group, "eval_metric")  # A check only
 
-        trees = given.pop("n_estimators", None)
+        trees = user_values.pop("n_estimators", None)
         rounds = settings.group(RoundOptions).num_boost_round
         defaults: dict[str, object] = {"seed": settings.train.seed, "booster": settings.booster}
         if settings.tree_type.is_forest:
@@ -59,7 +63,9 @@ class TreePlan:
             defaults["updater"] = "coord_descent"
         if settings.train.intra_threads:
             defaults["nthread"] = settings.train.intra_threads
-        parameters = defaults | given | ({"eval_metric": own_metrics} if own_metrics else {})
+        parameters = defaults | user_values
+        if xgboost_metrics:
+            parameters["eval_metric"] = xgboost_metrics
 
         objective = settings.objective or default_objective(label)
         parameters["objective"] = objective.replace("reg:linear", "reg:squarederror")
@@ -75,9 +81,10 @@ class TreePlan:
 
     @property
     def link(self) -> Literal["identity", "log", "logit"]:
+        """The function that maps a regression's prediction to the booster's raw output."""
         return _LINKS.get(self.parameters["objective"], "identity")
 
     @property
     def rewrites_trees(self) -> bool:
-        """Whether a round changes what earlier ones made, so that it cannot just be cut off."""
+        """Whether a round changes what earlier ones made, so that later rounds cannot be cut off."""
         return self.parameters["booster"] != "gbtree"

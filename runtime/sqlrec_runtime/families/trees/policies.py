@@ -1,4 +1,7 @@
-"""How a tree model treats its columns, validation, a search and a warm start."""
+"""A tree model's policies: how it treats columns, validation, a search and a warm start.
+
+Each class overrides the general policy of spec/models where XGBoost differs.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -39,13 +42,15 @@ class TreeColumnPolicy(ColumnPolicy):
 
     def check_label(self, label: Label) -> None:
         super().check_label(label)
-        TreePlan.of(self.settings, label)
+        TreePlan.of(self.settings, label)  # Raises if the options do not suit the label
 
     def adapted(self, feature: Feature) -> list[Feature]:
+        """Turns an id into one categorical code, or into indicators where XGBoost needs those."""
         if isinstance(feature, Number):
             return [feature]
-        if others := feature.options.keys() - AdmissionOptions.model_fields.keys():
-            raise Error(f"A tree model has no embeddings, so it takes no {listing(others)}.")
+        refused = feature.options.keys() - AdmissionOptions.model_fields.keys()
+        if refused:
+            raise Error(f"A tree model has no embeddings, so it takes no {listing(refused)}.")
         is_code = not feature.category.pooled and self.settings.booster != "gblinear"
         kind = Code if is_code and not isinstance(feature, Indicator) else Indicator
         return [kind(feature.category, options=feature.options)]
@@ -63,7 +68,8 @@ class TreeSearchPolicy(SearchPolicy):
     settings: TreeSettings
 
     def own_space(self) -> dict[str, Any]:
-        if self.settings.model_type.prefix:
+        """Returns the ranges that a search tries by default."""
+        if self.settings.model_type.prefix:  # BoostedTreesClassifier or BoostedTreesRegressor
             ranges = {
                 "model.learning_rate": [0.005, 0.5],
                 "model.max_depth": [2, 10],
@@ -85,8 +91,10 @@ class TreeSearchPolicy(SearchPolicy):
         }
 
     def defaults(self) -> dict[str, Any]:
+        """Returns the value that each option has without a search, which the first trial uses."""
         usual = {} if self.settings.booster == "gblinear" else XGBOOST_DEFAULTS
-        usual = usual | FOREST_DEFAULTS if self.settings.tree_type.is_forest else usual
+        if self.settings.tree_type.is_forest:
+            usual = usual | FOREST_DEFAULTS
         aliases = {alias: usual[name] for alias, name in XGBOOST_ALIASES.items() if name in usual}
         return (
             {"n_estimators": ROUNDS, "train.num_boost_round": ROUNDS}
@@ -98,9 +106,11 @@ class TreeSearchPolicy(SearchPolicy):
 
 class TreeWarmStartPolicy(WarmStartPolicy):
     def is_fixed(self, option: str, earlier: Mapping[str, Any]) -> bool:
+        """Whether a warm start must keep the earlier version's value of this option."""
         return option in ("objective", "booster", "num_class") and option in earlier
 
     def overridden(self, option: str, typed: Mapping[str, Any]) -> bool:
-        given = {XGBOOST_ALIASES.get(name, name) for name in typed}
+        """Whether the earlier version's value is not inherited, given the options `typed` now."""
+        typed_names = {XGBOOST_ALIASES.get(name, name) for name in typed}
         is_per_run = option in ("early_stopping_rounds", "eval_metric")
-        return is_per_run or XGBOOST_ALIASES.get(option, option) in given
+        return is_per_run or XGBOOST_ALIASES.get(option, option) in typed_names

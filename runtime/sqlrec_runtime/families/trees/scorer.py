@@ -1,4 +1,4 @@
-"""A trained booster, and the matrices that it reads."""
+"""Scores and explains rows with a trained XGBoost model (a booster), and builds its input matrices."""
 
 import threading
 from dataclasses import dataclass, field
@@ -23,15 +23,19 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
     from xgboost import Booster, DMatrix
 
-_MAX_CONTRIBUTIONS = 2**24
+_MAX_CONTRIBUTIONS = 2**24  # The most values that XGBoost is asked for at once
 
 
 def matrix_of(encoder: Encoder, batch: Batch, **info: np.ndarray | None) -> "DMatrix":
-    """The numbers, then the categories' codes, then the indicators. NULL is missing."""
+    """Returns XGBoost's matrix: the numbers, then the categories' codes, then the indicators.
+
+    NULL is a missing value. `info` holds what else `DMatrix` takes, such as labels and weights.
+    """
     ids = batch.ids
     width = encoder.indicator_width
     codes = np.where(ids.single == NULL, np.nan, ids.single)
     values = np.concatenate([batch.numbers, codes], axis=1, dtype=np.float32)
+    # To XGBoost, q is a quantity and c is a category.
     types = ["q"] * batch.numbers.shape[1] + ["c"] * codes.shape[1] + ["q"] * width
     if width:
         from scipy import sparse
@@ -39,9 +43,9 @@ def matrix_of(encoder: Encoder, batch: Batch, **info: np.ndarray | None) -> "DMa
         # Zeros are stored too, since to XGBoost an absent cell is missing.
         known = np.nonzero(~np.isnan(values))
         examples, columns, weights = encoder.indicator_cells(batch)
-        places = np.append(known[0], examples), np.append(known[1], columns + values.shape[1])
+        coordinates = np.append(known[0], examples), np.append(known[1], columns + values.shape[1])
         cells = np.append(values[known], weights)
-        values = sparse.csr_matrix((cells, places), shape=(len(values), len(types)))
+        values = sparse.csr_matrix((cells, coordinates), shape=(len(values), len(types)))
     return xgboost().DMatrix(values, feature_types=types, enable_categorical=True, **info)
 
 
@@ -50,7 +54,7 @@ class TreeScorer(Scorer):
     encoder: Encoder
     objective: Objective
     booster: "Booster"
-    _turn: threading.Lock = field(default_factory=threading.Lock)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def __post_init__(self) -> None:
         # A booster sets itself up at its first use, and then warns that gblinear is deprecated.
@@ -59,7 +63,7 @@ class TreeScorer(Scorer):
 
     def score(self, batch: Batch) -> np.ndarray:
         matrix = matrix_of(self.encoder, batch)
-        with self._turn:  # A linear booster is not safe under threads, and each uses all cores.
+        with self._lock:  # A linear booster is not safe under threads, and each uses all cores.
             margins = self.booster.predict(matrix, output_margin=True, strict_shape=True)
         return as_outputs(margins, self.objective.label.outputs)
 
@@ -70,6 +74,7 @@ class TreeScorer(Scorer):
         return "xgboost"
 
     def contributions(self, data: Encoded) -> np.ndarray:
+        """Returns SHAP values of the shape (rows, outputs, columns + 1). The last is the bias."""
         outputs = self.objective.label.outputs
         shares = self._shares
         size = max(1, _MAX_CONTRIBUTIONS // (shares.shape[0] * (outputs + 1)))
@@ -78,13 +83,14 @@ class TreeScorer(Scorer):
             matrix = matrix_of(
                 self.encoder, data.take(np.arange(start, min(start + size, len(data))))
             )
-            found = self.booster.predict(matrix, pred_contribs=True, strict_shape=True)
-            found = as_outputs(found, outputs).astype(np.float64)
-            summed = found.reshape(-1, found.shape[2]) @ shares
-            parts.append(summed.reshape(len(found), outputs, -1))
+            by_input = self.booster.predict(matrix, pred_contribs=True, strict_shape=True)
+            by_input = as_outputs(by_input, outputs).astype(np.float64)
+            summed = by_input.reshape(-1, by_input.shape[2]) @ shares
+            parts.append(summed.reshape(len(by_input), outputs, -1))
         return np.concatenate(parts)
 
     def split_totals(self, kind: str) -> np.ndarray:
+        """Returns XGBoost's importance of this kind, summed for each of the query's columns."""
         totals = np.zeros(self._shares.shape[0])
         for name, value in self.booster.get_score(importance_type=kind).items():
             totals[int(name.removeprefix("f"))] = value
@@ -92,25 +98,30 @@ class TreeScorer(Scorer):
 
     @cached_property
     def _shares(self) -> "csr_matrix":
-        """From the matrix's columns to the query's. The columns of a cross share it equally."""
+        """The matrix that sums values by XGBoost's inputs into values by the query's columns.
+
+        Its last row and column are for the bias. The columns of a cross share its value equally.
+        """
         from scipy import sparse
 
         encoder = self.encoder
         widths = encoder.number_widths
-        widths += [1] * len(encoder.single) + [each.indexer.size for each in encoder.pooled]
+        widths += [1] * len(encoder.single) + [
+            categorical.indexer.size for categorical in encoder.pooled
+        ]
         features: list[Categorical | Number] = [
             *encoder.numbers,
-            *(each.feature for each in (*encoder.single, *encoder.pooled)),
+            *(categorical.feature for categorical in (*encoder.single, *encoder.pooled)),
         ]
-        places = {name: index for index, name in enumerate(encoder.columns)}
-        shares = sparse.lil_matrix((len(features) + 1, len(places) + 1))
+        positions = {name: index for index, name in enumerate(encoder.columns)}
+        shares = sparse.lil_matrix((len(features) + 1, len(positions) + 1))
         shares[-1, -1] = 1
         for index, feature in enumerate(features):
             names = columns_of([feature])
-            shares[index, [places[name] for name in names]] = 1 / len(names)
+            shares[index, [positions[name] for name in names]] = 1 / len(names)
         return shares.tocsr()[np.repeat(np.arange(len(features) + 1), [*widths, 1])]
 
 
 def as_outputs(margins: np.ndarray, outputs: int) -> np.ndarray:
-    """A softmax over two classes is one logit: the difference."""
+    """Returns the margins with `outputs` columns. Two softmax margins become their difference."""
     return margins if margins.shape[1] == outputs else margins[:, 1:] - margins[:, :1]

@@ -1,4 +1,4 @@
-"""What a tree model's options mean: its booster, its objective and its patience."""
+"""The options of a tree model as read from a statement: its booster, objective and patience."""
 
 from typing import cast
 
@@ -40,7 +40,7 @@ class TreeSettings(TrainSettings):
         return self.train.patience or self.keywords.get("early_stopping_rounds")
 
     def overruled_options(self) -> dict[str, str]:
-        """The options that have no effect beside another, each with that other."""
+        """Maps each given option that has no effect to the option that takes its place."""
         rounds = self.group(RoundOptions).num_boost_round
         winners = {
             "early_stopping_rounds": ("train.patience", self.train.patience),
@@ -48,13 +48,12 @@ class TreeSettings(TrainSettings):
         }
         if not self.tree_type.is_forest:  # A forest grows that many trees in each round.
             winners["n_estimators"] = winners["n_trees"] = ("train.num_boost_round", rounds)
-        return {
-            self.model_type.prefix + name: winner
-            for name, (winner, value) in winners.items()
-            if value is not None
-            and self.model_type.prefix + name in self.given
-            and self.keywords[name] != value
-        }
+        overruled = {}
+        for name, (winner, value) in winners.items():
+            option = self.model_type.prefix + name
+            if value is not None and option in self.given and self.keywords[name] != value:
+                overruled[option] = winner
+        return overruled
 
     def unused_dropout_options(self) -> list[str]:
         if self.booster == "dart":
@@ -62,10 +61,8 @@ class TreeSettings(TrainSettings):
         return [name for name in DROPOUT_OPTIONS if name in self.keywords]
 
     def check_family_options(self) -> None:
-        if self.objective is not None and self.model_type.purpose not in (
-            None,
-            self.objective_purpose,
-        ):
+        purpose = self.model_type.purpose
+        if self.objective is not None and purpose not in (None, self.objective_purpose):
             raise OptionError(
                 "objective", f"{self.objective} does not suit {self.model_type.name}."
             )
