@@ -1,4 +1,9 @@
-"""Starts, stops and resumes jobs."""
+"""Submits, resumes, cancels and removes jobs.
+
+A job is a script that runs in the background, in a process of its own called the driver
+(driver.py). Its state is a record in its folder (record.py). Secrets are never written there: they
+reach the driver through a pipe, and must be given again to resume the job.
+"""
 
 import json
 import os
@@ -21,7 +26,7 @@ from sqlrec.settings import DATA_SOURCE_VARIABLES, Settings
 from sqlrec_runtime.errors import Error, is_secret, listing, redact
 from sqlrec_runtime.spec.events import Listener
 
-_GRACE_SECONDS = 15.0
+_GRACE_SECONDS = 15.0  # How long a driver gets to end after each signal
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,7 @@ def submit(
     target: Target | None = None,
     code: Code | None = None,
 ) -> JobFolder:
+    """Creates a job's folder, and starts its driver. `name` is the script's name, for display."""
     job = JobFolder.create(settings.jobs)
     if code is not None:
         try:
@@ -49,7 +55,9 @@ def submit(
         except OSError as error:
             shutil.rmtree(job.path)
             raise Error(f"Cannot copy --code into the job's folder: {error}") from None
-    withheld = [name for name, value in orders.variables.items() if is_secret(name, value)]
+    withheld = [
+        variable for variable, value in orders.variables.items() if is_secret(variable, value)
+    ]
     job.script.write_bytes(redact(orders.script).encode())
     job.log.touch()
     record = Record(
@@ -61,7 +69,11 @@ def submit(
         trust_code=settings.trust_code,
         stage=settings.stage,
         live_store=orders.live_store and redact(orders.live_store),
-        variables={k: value for k, value in orders.variables.items() if k not in withheld},
+        variables={
+            variable: value
+            for variable, value in orders.variables.items()
+            if variable not in withheld
+        },
         withheld=withheld,
         script_is_redacted=redact(orders.script) != orders.script,
         target=target,
@@ -75,13 +87,15 @@ def resume(
     job: JobFolder,
     script: str | None,
     variables: Mapping[str, str],
-    given: Mapping[str, object],
+    flags: Mapping[str, object],
     again: bool = False,
     skip: bool = False,
 ) -> None:
-    """`given` holds the settings that flags set anew.
+    """Starts a new driver for a job that has failed or was cancelled.
 
-    `again` and `skip` say what becomes of a statement that is in doubt.
+    `flags` holds the settings that the command line gives anew. A statement is *in doubt* if the
+    job ended during it, and running it twice would change rows twice. `again` runs such a statement
+    again, and `skip` counts it as done.
     """
     with job.locked() as lock:
         record = job.read()
@@ -92,18 +106,18 @@ def resume(
                 f"The script of job {job.id} named users whom FORGET has since erased from it. "
                 "Submit the rest of the script as a new job."
             )
-        if given.get("models") not in (None, record.models):
+        if flags.get("models") not in (None, record.models):
             raise Error(f"Job {job.id} keeps its models in {record.models}. Leave out --models.")
-        if given.get("stage") not in (None, record.stage):
+        if flags.get("stage") not in (None, record.stage):
             where = f"in {record.stage}" if record.stage else "in its own folder"
             raise Error(f"Job {job.id} keeps its rows {where}. Leave out --stage.")
         _settle_doubt(job, record, again, skip)
-        record.trust_code |= bool(given.get("trust_code"))
+        record.trust_code |= bool(flags.get("trust_code"))
         orders = Orders(
             _script(job, record, script),
             _variables(job, record, variables),
-            str(given.get("data_source") or _data_source(job, record)),
-            str(given["live_store"]) if "live_store" in given else _live_store(job, record),
+            str(flags.get("data_source") or _data_source(job, record)),
+            str(flags["live_store"]) if "live_store" in flags else _live_store(job, record),
         )
         record.live_store = orders.live_store and redact(orders.live_store)
         record.data_source = redact(orders.data_source)
@@ -126,6 +140,7 @@ def _settle_doubt(job: JobFolder, record: Record, again: bool, skip: bool) -> No
 
 
 def wait(job: JobFolder, seconds: float | None = None) -> Record:
+    """Waits until the job has ended or `seconds` have passed, and returns its record."""
     deadline = None if seconds is None else time.monotonic() + seconds
     while (record := job.status()).state == "running":
         if deadline is not None and time.monotonic() >= deadline:
@@ -135,6 +150,7 @@ def wait(job: JobFolder, seconds: float | None = None) -> Record:
 
 
 def cancel(job: JobFolder) -> Record:
+    """Stops the job's driver and any pods, and returns its record. It can be resumed later."""
     record = job.status()
     if record.state == "running":
         record = _stop_driver(job, record)
@@ -149,6 +165,7 @@ def cancel(job: JobFolder) -> Record:
 
 
 def remove(job: JobFolder, emit: Listener) -> None:
+    """Deletes a job that is not running, with its pods, checkpoints and staged rows."""
     with job.locked():
         try:
             record = job.read()
@@ -164,6 +181,7 @@ def remove(job: JobFolder, emit: Listener) -> None:
 
 
 def _withdraw(job: JobFolder, record: Record, keep_checkpoints: bool) -> None:
+    """Removes what the job has on Kubernetes or PAI, and in the store."""
     if record.target is not None:
         from sqlrec.launch.pods.launcher import withdraw
 
@@ -184,6 +202,7 @@ def _stop_driver(job: JobFolder, record: Record) -> Record:
 
 
 def _start(job: JobFolder, record: Record, orders: Orders, lock: int) -> None:
+    """Starts the driver, which inherits the descriptor `lock` and so holds the job while it lives."""
     if not Path(record.directory).is_dir():
         raise Error(f"Job {job.id} ran in {record.directory}, which is gone. Make it again.")
     record.state = "running"
@@ -199,39 +218,46 @@ def _start(job: JobFolder, record: Record, orders: Orders, lock: int) -> None:
             pass_fds=[lock],
             start_new_session=True,
         )
-    record.host, record.pid = socket.gethostname(), driver.pid
+    record.host = socket.gethostname()
+    record.pid = driver.pid
     job.write(record)  # The driver reads it only once its orders have come.
     assert driver.stdin is not None
     with driver.stdin as pipe:
         pipe.write(json.dumps(asdict(orders)).encode())
 
 
-def _script(job: JobFolder, record: Record, given: str | None) -> str:
+def _script(job: JobFolder, record: Record, supplied: str | None) -> str:
+    """Returns the script to resume: the stored one, or the same one given again with its secrets."""
     stored = job.script.read_bytes().decode()
-    if given is not None and redact(given) != stored:
+    if supplied is not None and redact(supplied) != stored:
         raise Error(f"That is not the script of job {job.id}. Submit it as a new job.")
-    if given is None and record.script_is_redacted:
+    if supplied is None and record.script_is_redacted:
         raise Error(
             f"The script of job {job.id} holds a secret, which was not kept. "
             f"Give the script again: sqlrec resume {job.id} -f FILE."
         )
-    return given or stored
+    return supplied or stored
 
 
-def _variables(job: JobFolder, record: Record, given: Mapping[str, str]) -> dict[str, str]:
-    if missing := [name for name in record.withheld if name not in given]:
+def _variables(job: JobFolder, record: Record, supplied: Mapping[str, str]) -> dict[str, str]:
+    """Returns the stored variables together with the secret ones, which must be given again."""
+    missing = [name for name in record.withheld if name not in supplied]
+    if missing:
         raise Error(f"Secrets are not kept with a job. Give {listing(missing)} again with --var.")
-    if changed := [
-        name for name, value in record.variables.items() if given.get(name, value) != value
-    ]:
+    changed = [
+        name for name, value in record.variables.items() if supplied.get(name, value) != value
+    ]
+    if changed:
         raise Error(f"Job {job.id} has run with another {listing(changed)}. Submit a new job.")
-    return record.variables | dict(given)
+    return record.variables | dict(supplied)
 
 
 def _live_store(job: JobFolder, record: Record) -> str | None:
+    """Returns the live store's address, taking a hidden password from the environment."""
     if "***" not in (record.live_store or ""):
         return record.live_store
-    if redact(address := Settings.resolve().live_store) == record.live_store:
+    address = Settings.resolve().live_store
+    if redact(address) == record.live_store:
         return address
     raise Error(
         f"Job {job.id} uses {record.live_store}, whose password was not kept. "
@@ -240,10 +266,12 @@ def _live_store(job: JobFolder, record: Record) -> str | None:
 
 
 def _data_source(job: JobFolder, record: Record) -> str:
+    """Returns the data source's address, taking a hidden password from the environment."""
     if "***" not in record.data_source:
         return record.data_source
     for text in filter(None, map(os.environ.get, DATA_SOURCE_VARIABLES)):
-        if redact(address := data_source_address(text)) == record.data_source:
+        address = data_source_address(text)
+        if redact(address) == record.data_source:
             return address
     raise Error(
         f"Job {job.id} uses {record.data_source}, whose password was not kept. "

@@ -1,8 +1,10 @@
-"""The detached front that runs one job's script.
+"""The driver: the background process that runs one submitted job's script.
 
     python -m sqlrec.jobs.driver JOB_FOLDER
 
-Its script, variables and data source come on stdin, since they may hold secrets.
+control.py starts it. Its script, variables and data source come on stdin, since they may hold
+secrets. It runs the statements in a session, and notes in the job's record how many are done, so
+that a resumed job can go on from there.
 """
 
 import json
@@ -30,7 +32,8 @@ from sqlrec.settings import Settings
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.events import Failed, Listener, Notice
 
-# Nobody is waiting at a prompt, so a job outwaits another's long query.
+# How long to wait for a locked database. Nobody is at a prompt, so a job can wait out another's
+# long query.
 _LOCK_SECONDS = 3600.0
 _ENDINGS = {"succeeded": "succeeded", "cancelled": "was cancelled"}
 
@@ -51,7 +54,8 @@ def main() -> None:
         record.error = "" if cancelled else "The job was stopped by a signal."
     except Exception as error:
         kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
-        record.state, record.error = "failed", log.masked(f"{kind}{error}")
+        record.state = "failed"
+        record.error = log.masked(f"{kind}{error}")
     _ignore_signals()
     if record.state == "succeeded":
         job.clear_work()
@@ -61,6 +65,7 @@ def main() -> None:
 
 
 def _run(job: JobFolder, record: Record, orders: Orders, log: LogWriter) -> None:
+    """Runs the statements that are not done yet, after restoring the session's settings."""
     home = job.path.parents[1]
     settings = Settings(
         orders.data_source,
@@ -80,7 +85,7 @@ def _run(job: JobFolder, record: Record, orders: Orders, log: LogWriter) -> None
             tables = listing(sorted(set(recovery.lost.values())))
             log(Notice(f"These temporary tables cannot be restored: {tables}.", warning=True))
         rest = statements[recovery.first :]
-        session.warm_up([each for each in rest if not _runs_in_pods(record, each)])
+        session.warm_up([statement for statement in rest if not _runs_in_pods(record, statement)])
         for setting in recovery.replayed:
             session.execute(setting, max_rows=0)
         unrepeatable = recovery.unrepeatable(statements)
@@ -99,7 +104,8 @@ def _run(job: JobFolder, record: Record, orders: Orders, log: LogWriter) -> None
                 try:
                     log.result(number, _execute(session, statement, attempt, record, discard))
                 finally:
-                    if job.forgotten.exists():  # The record is written again from memory.
+                    # FORGET has masked ids in the stored record, which must not be written back.
+                    if job.forgotten.exists():
                         record.variables = job.read().variables
             record.done = number
             job.write(record)
@@ -111,6 +117,7 @@ def _runs_in_pods(record: Record, statement: syntax.Statement) -> bool:
 
 
 def _attempt(job: JobFolder, record: Record, statement: syntax.Statement, number: int) -> Attempt:
+    """Returns the statement's work folder, and for a training in pods the way to launch it."""
     if not _runs_in_pods(record, statement):
         return Attempt(f"{job.id}-{number}", job.work(number))
     assert record.target is not None and isinstance(statement, syntax.Training)
@@ -133,6 +140,10 @@ def _execute(
     record: Record,
     discard: Callable[[], None],
 ) -> Result:
+    """Runs one statement.
+
+    `discard` deletes its work folder, if a failure leaves nothing to keep.
+    """
     try:
         return session.execute(statement, KEPT_ROWS, attempt)
     except Error as error:
@@ -144,9 +155,13 @@ def _execute(
 
 
 def _without_ids(statement: syntax.Statement) -> str:
-    """The query of a FORGET may spell out the very ids that are to leave no trace."""
+    """Returns the statement's text for the log.
+
+    A FORGET's query is left out, since it may spell out the very ids that are to leave no trace.
+    """
     text = statement.source.text
-    if (query := getattr(statement, "forgotten", None)) is None:
+    query = getattr(statement, "forgotten", None)
+    if query is None:
         return text
     return f"{text[: query.span.start]}…{text[query.span.end :]}"
 

@@ -1,4 +1,4 @@
-"""A job's log: a line of JSON for each event, and an Arrow file for each result."""
+"""Writes and reads a job's log: a line of JSON for each update, and an Arrow file for each result."""
 
 import json
 import time
@@ -13,8 +13,8 @@ from sqlrec.result import Result
 from sqlrec_runtime.errors import redact
 from sqlrec_runtime.spec import events
 
-KEPT_ROWS = 10_000
-_PROGRESS_SECONDS = 5.0
+KEPT_ROWS = 10_000  # The most rows of a result that are stored
+_PROGRESS_SECONDS = 5.0  # The least time between two lines of progress
 
 
 class Entry(NamedTuple):
@@ -23,7 +23,7 @@ class Entry(NamedTuple):
 
 
 class LogWriter:
-    """A listener. It masks `secrets` wherever they appear."""
+    """A listener that appends progress updates to the log. It masks `secrets` in their text."""
 
     def __init__(self, job: JobFolder, secrets: list[str]) -> None:
         self._job = job
@@ -31,17 +31,21 @@ class LogWriter:
         self._progress_at = 0.0
         self._append("")  # Ends any line that a killed driver left unfinished
 
-    def __call__(self, event: events.Update) -> None:
-        if isinstance(event, events.Progress) and event.done == event.total and event.loss is None:
+    def __call__(self, update: events.Update) -> None:
+        if (
+            isinstance(update, events.Progress)
+            and update.done == update.total
+            and update.loss is None
+        ):
             return
-        is_round = isinstance(event, events.Validated) and event.is_round
-        if is_round or isinstance(event, events.Progress):
+        is_round = isinstance(update, events.Validated) and update.is_round
+        if is_round or isinstance(update, events.Progress):
             if time.monotonic() - self._progress_at < _PROGRESS_SECONDS:
                 return
             self._progress_at = time.monotonic()
-        elif isinstance(event, events.Notice):
-            event = replace(event, text=self.masked(event.text))
-        self._append(json.dumps({"time": time.time(), "event": events.to_json(event)}))
+        elif isinstance(update, events.Notice):
+            update = replace(update, text=self.masked(update.text))
+        self._append(json.dumps({"time": time.time(), "event": events.to_json(update)}))
 
     def masked(self, text: str) -> str:
         for secret in filter(None, self._secrets):
@@ -49,6 +53,7 @@ class LogWriter:
         return redact(text)
 
     def result(self, number: int, result: Result) -> None:
+        """Logs the result of the statement with this number."""
         if not result.returns_rows:
             self(events.Notice(result.message or "Done."))
             return
@@ -63,7 +68,7 @@ class LogWriter:
 
 
 def read_log(job: JobFolder, follow: bool) -> Iterator[Entry]:
-    """With `follow`, until the job has ended."""
+    """Yields the log's entries. With `follow`, it waits for more until the job has ended."""
     with job.log.open("rb") as file:
         while True:
             more_to_come = follow and job.status().state == "running"
@@ -72,7 +77,7 @@ def read_log(job: JobFolder, follow: bool) -> Iterator[Entry]:
                     yield entry
             if not more_to_come:
                 return
-            file.seek(-len(line), 1)
+            file.seek(-len(line), 1)  # Back to the start of a line that is not yet complete
             time.sleep(0.1)
 
 

@@ -1,6 +1,8 @@
-"""A job's folder.
+"""A submitted job's folder, and the record of its state.
 
-job.json      what was submitted, and how far it has come
+The driver is the background process that runs the job's script. The folder holds:
+
+job.json      the record: what was submitted, and how far it has come
 script.sql    the script
 lock          held by the driver while it lives, so the system frees it at any death
 code/         a copy of --code
@@ -35,13 +37,13 @@ DIED = "The job's process died: it was killed, or the machine went down."
 
 @dataclass
 class Record:
-    """No field holds a secret: those reach the driver through a pipe."""
+    """The contents of job.json. No field holds a secret: those reach the driver through a pipe."""
 
-    script: str  # Its name, for people
-    statements: int
-    directory: str
-    data_source: str
-    models: str
+    script: str  # The script's name, for display
+    statements: int  # How many the script has
+    directory: str  # The working directory in which it runs
+    data_source: str  # With any password hidden
+    models: str  # The location of the model store
     trust_code: bool = False
     stage: str | None = None
     live_store: str | None = None  # If it is not the usual file
@@ -106,7 +108,7 @@ class JobFolder:
         return self.path / "work" / str(statement)
 
     def discard(self, record: Record, statement: int, emit: Listener) -> None:
-        """Deletes what a statement would go on from."""
+        """Deletes a statement's work folder and staged rows, so that it would start anew."""
         if record.stage is not None and self.work(statement).exists():
             from sqlrec.statements.stage_area import StageArea
 
@@ -121,7 +123,7 @@ class JobFolder:
         blobs.put("job.json", json.dumps(asdict(record), indent=1).encode())
 
     def read(self) -> Record:
-        """The record as written. `status` also knows whether its driver still lives."""
+        """Returns the record as written. `status` also checks whether the driver still lives."""
         try:
             fields = json.loads((self.path / "job.json").read_bytes())
             target = fields.pop("target", None)
@@ -130,6 +132,7 @@ class JobFolder:
             raise Error(f"The record of job {self.id} is damaged. Remove {self.path}.") from None
 
     def status(self) -> Record:
+        """Returns the record, with its state corrected by whether a driver holds the lock."""
         descriptor = self._try_lock(fcntl.LOCK_SH)
         try:
             record = self.read()
@@ -139,14 +142,18 @@ class JobFolder:
         if descriptor is None:
             record.state = "running"
         elif record.state == "running":
-            cancelled = self.cancel_request.exists()
-            record.state, record.error = ("cancelled", "") if cancelled else ("failed", DIED)
+            if self.cancel_request.exists():
+                record.state = "cancelled"
+                record.error = ""
+            else:
+                record.state = "failed"
+                record.error = DIED
             record.ended = (self.log if self.log.exists() else self.path).stat().st_mtime
         return record
 
     @contextmanager
     def locked(self) -> Iterator[int]:
-        """Holds the job. A process that inherits the descriptor holds it on after the block."""
+        """Locks the job, and yields the descriptor. A process that inherits it keeps the lock."""
         descriptor = self._await_lock()
         try:
             yield descriptor
@@ -154,13 +161,15 @@ class JobFolder:
             os.close(descriptor)
 
     def _await_lock(self) -> int:
-        for _ in range(25):  # A look at the status holds it for an instant.
-            if (descriptor := self._try_lock(fcntl.LOCK_EX)) is not None:
+        for _ in range(25):  # Half a second is enough, as `status` holds the lock only briefly.
+            descriptor = self._try_lock(fcntl.LOCK_EX)
+            if descriptor is not None:
                 return descriptor
             time.sleep(0.02)
         raise Error(f"Job {self.id} is running. Wait for it, or cancel it first.")
 
     def _try_lock(self, kind: int) -> int | None:
+        """Returns a descriptor that holds the lock, or None if another process has it."""
         descriptor = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.flock(descriptor, kind | fcntl.LOCK_NB)

@@ -1,4 +1,12 @@
-"""What a resumed script has lost with its database session, and what may run again."""
+"""Works out how to resume a job's script in a new database session.
+
+The earlier session's settings, views and variables are restored by running their statements again.
+Its temporary tables are *lost*, and a variable is *stale* if the table that it was read from has
+changed since. A later statement that needs either is refused. This module also tells which
+statements must not run twice.
+
+Statements are classified by their *opening*: their first words, in capitals.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -27,20 +35,29 @@ _CHANGE = re.compile(
 _REDEFINITION = re.compile(r"(DROP|TRUNCATE|ALTER|RENAME)\b")
 _CHANGE_WORDS = {"INSERT", "UPDATE", "DELETE", "MERGE"}
 
+# How much of a statement is read for its opening
+_OPENING_CHARACTERS = 2000
+_OPENING_WORDS = 16
+
 
 @dataclass
 class Recovery:
-    """`first` is the index to go on from: a transaction that was cut short starts again."""
+    """The plan for resuming a script, which is kept current as further statements run."""
 
     dialect: str
-    first: int = 0
+    first: int = 0  # The index to go on from. A transaction that was cut short starts again.
     replayed: list[syntax.Sql] = field(default_factory=list)  # Settings and views, to run again
-    lost: dict[str, str] = field(default_factory=dict)  # Each name, and the table behind it
+    # Each lost table or view, with the temporary table that is the cause
+    lost: dict[str, str] = field(default_factory=dict)
     # Each variable that a query set, and a table of that query which has changed since
     stale: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def plan(cls, done: list[syntax.Statement], dialect: str, in_memory: bool) -> "Recovery":
+        """Plans from the statements that are `done`.
+
+        An `in_memory` database has lost all tables.
+        """
         recovery = cls(dialect, len(done))
         for index, statement in enumerate(done):
             if _BEGIN.match(recovery._opening(statement)):
@@ -56,7 +73,7 @@ class Recovery:
         """Refuses to read a variable whose query would give it another value today."""
         if not self.stale:
             return
-        texts = [text for each in (statement, *self.replayed) for text in queries_of(each)]
+        texts = [text for source in (statement, *self.replayed) for text in queries_of(source)]
         for name, table in self.stale.items():
             use = rf"getvariable\(\s*'{name}'|(?<!SET )@{name}\b"
             if any(re.search(use, text, re.IGNORECASE) for text in texts):
@@ -68,16 +85,16 @@ class Recovery:
         self.stale.pop(self._variable_of(statement), None)
 
     def require_tables(self, statement: syntax.Statement) -> None:
-        """Refuses to read a lost table, since a lasting one of that name might answer instead."""
+        """Refuses to read a lost table, since a permanent one of that name might answer instead."""
         if not self.lost:
             return
         opening = self._opening(statement)
         if opening.startswith("DROP "):
             return
-        made = _CREATE.match(opening)
-        target = _name(made) if made else ""
+        create = _CREATE.match(opening)
+        target = _name(create) if create else ""
         read = self._names_in(statement) - {target}
-        if made:  # A table may be made anew from its own rows.
+        if create:  # A table may be made anew from its own rows.
             read |= self._names_in_sql(self._after_as(statement.source.text))
         for name in read & self.lost.keys():
             raise Error(
@@ -88,7 +105,10 @@ class Recovery:
         self.lost.pop(target, None)
 
     def skips_drop(self, statement: syntax.Statement) -> bool:
-        """Whether it only drops lost tables, and so need not run. They then count as dropped."""
+        """Whether the statement only drops lost tables, and so need not run.
+
+        Those count as dropped.
+        """
         names = self._names_in(statement) if self._opening(statement).startswith("DROP ") else set()
         if not names or not names <= self.lost.keys():
             return False
@@ -97,9 +117,9 @@ class Recovery:
         return True
 
     def unrepeatable(self, statements: list[syntax.Statement]) -> set[int]:
-        """The numbers of the statements that would change rows twice if they ran twice.
+        """Returns the numbers, from 1, of the statements that would change rows twice if run twice.
 
-        Of a transaction only the COMMIT counts, since nothing before it outlasts a kill.
+        Of a transaction only the COMMIT counts, since nothing before it survives a kill.
         """
         numbers = set()
         in_transaction = False
@@ -126,9 +146,9 @@ class Recovery:
             modes = (options.get(name) for name in ("predict.mode", "evaluate.mode"))
             return any(str(mode).lower() == "append" for mode in modes)
         text = statement.query.text
-        if made := _CREATE.match(opening):  # A table may be made anew from its own rows.
-            is_lasting_table = made["kind"] == "TABLE" and not made["temp"]
-            return is_lasting_table and _name(made) in self._names_in_sql(self._after_as(text))
+        if create := _CREATE.match(opening):  # A table may be made anew from its own rows.
+            is_lasting_table = create["kind"] == "TABLE" and not create["temp"]
+            return is_lasting_table and _name(create) in self._names_in_sql(self._after_as(text))
         if opening.startswith(("WITH ", "FROM ", "COPY ")):
             words = {token.text.upper() for token in tokens_of(text, self.dialect)}
             loads_a_file = opening.startswith("COPY ") and "TO" not in words
@@ -136,17 +156,18 @@ class Recovery:
         return bool(_CHANGE.match(opening))
 
     def _account_for(self, statement: syntax.Statement, in_memory: bool) -> None:
+        """Notes a statement that is done: as one to run again, or as the maker of a lost table."""
         opening = self._opening(statement)
-        made = _CREATE.match(opening)
+        create = _CREATE.match(opening)
         if not isinstance(statement, syntax.Sql):
             if in_memory:
                 for table in _result_tables(statement):
                     self.lost[table.parts[-1].lower()] = table.parts[-1]
-        elif _SETTING.match(opening) or (made and made["kind"] == "SECRET"):
+        elif _SETTING.match(opening) or (create and create["kind"] == "SECRET"):
             self.replayed.append(statement)
-        elif made and (made["temp"] or in_memory):
-            name = _name(made)
-            if made["kind"] == "TABLE":
+        elif create and (create["temp"] or in_memory):
+            name = _name(create)
+            if create["kind"] == "TABLE":
                 self.lost[name] = name
             elif needed := self._names_in(statement) & self.lost.keys():
                 self.lost[name] = self.lost[min(needed)]
@@ -154,11 +175,15 @@ class Recovery:
                 self.replayed.append(statement)
         elif opening.startswith("DROP ") and not self.skips_drop(statement):
             dropped = self._names_in(statement)
-            views = ((each, _CREATE.match(self._opening(each))) for each in self.replayed)
-            self.replayed = [each for each, view in views if not view or _name(view) not in dropped]
+            remaining = []
+            for replayed in self.replayed:
+                view = _CREATE.match(self._opening(replayed))
+                if not view or _name(view) not in dropped:
+                    remaining.append(replayed)
+            self.replayed = remaining
 
     def _find_stale_variables(self, done: list[syntax.Statement]) -> None:
-        """Their SET is not run again."""
+        """Fills in `stale`, and keeps the SET statements of those variables from running again."""
         sources: dict[str, set[str]] = {}
         for statement in done:
             if name := self._variable_of(statement):
@@ -171,21 +196,24 @@ class Recovery:
                 if tables & changed:
                     self.stale[variable] = min(tables & changed)
         self.replayed = [
-            each for each in self.replayed if self._variable_of(each) not in self.stale
+            replayed for replayed in self.replayed if self._variable_of(replayed) not in self.stale
         ]
 
     def _variable_of(self, statement: syntax.Statement) -> str:
-        """The variable that it sets, or else nothing."""
+        """Returns the name of the variable that the statement sets, or ''."""
         setting = _VARIABLE.match(self._opening(statement))
         return setting["name"].lower() if setting else ""
 
     def _tables_changed_by(self, statement: syntax.Statement) -> set[str]:
-        """For a statement such as INSERT, these include the tables that it only reads."""
+        """Returns the tables that may change.
+
+        For an INSERT or the like, that includes those read.
+        """
         if not isinstance(statement, syntax.Sql):
             return {table.parts[-1].lower() for table in _result_tables(statement)}
         opening = self._opening(statement)
-        if made := _CREATE.match(opening):
-            return {_name(made)}
+        if create := _CREATE.match(opening):
+            return {_name(create)}
         if _REDEFINITION.match(opening) or self._changes_again(statement, opening):
             return self._names_in(statement)
         return set()
@@ -197,16 +225,21 @@ class Recovery:
         return {name[-1].lower() for name in tables_named(sql, self.dialect)}
 
     def _after_as(self, create: str) -> str:
+        """Returns the query of a CREATE … AS statement, or ''."""
         tokens, _ = sql_tokens(create, 0, len(create), self.dialect)
-        return next((create[each.span.end :] for each in tokens if each.text.upper() == "AS"), "")
+        return next(
+            (create[token.span.end :] for token in tokens if token.text.upper() == "AS"), ""
+        )
 
     def _opening(self, statement: syntax.Statement) -> str:
-        """The first words of plain SQL, in capitals and without comments."""
+        """Returns the first words of plain SQL, up to any AS or (, in capitals and without
+        comments.
+        """
         if not isinstance(statement, syntax.Sql):
             return ""
         text = statement.query.text
-        tokens, _ = sql_tokens(text, 0, min(len(text), 2000), self.dialect)
-        words = [token.text.upper() for token in tokens[:16]]
+        tokens, _ = sql_tokens(text, 0, min(len(text), _OPENING_CHARACTERS), self.dialect)
+        words = [token.text.upper() for token in tokens[:_OPENING_WORDS]]
         end = next((i for i, word in enumerate(words) if word in ("AS", "(")), len(words))
         return " ".join(words[:end]) + " "
 
@@ -216,5 +249,5 @@ def _result_tables(statement: syntax.Statement) -> list[syntax.Path]:
     return [target for target in targets if isinstance(target, syntax.Path)]
 
 
-def _name(made: re.Match[str]) -> str:
-    return (made["name"] or "").strip('"`').lower()
+def _name(create: re.Match[str]) -> str:
+    return (create["name"] or "").strip('"`').lower()

@@ -1,1 +1,1 @@
-"""Where programs run, and the folders that they run in."""
+"""Runs generated programs: in a local worker process, or in pods on Kubernetes or PAI."""

@@ -1,4 +1,8 @@
-"""The lasting folder of a statement in a submitted job."""
+"""The work folder of one statement of a submitted job, which lets a resumed job go on from it.
+
+The folder holds the statement's staged rows, its generated program and its checkpoints. A file
+named `prepared` says that the rows and the program are complete.
+"""
 
 from __future__ import annotations
 
@@ -19,17 +23,20 @@ REMOTE_CHECKPOINTS = "remote-checkpoints"  # This file means: the store may hold
 
 
 def is_checkpoint(path: str) -> bool:
-    """Whether this file completes a checkpoint. Online, checkpoints are versions of a model."""
+    """Whether this file completes a checkpoint.
+
+    In online training, a checkpoint is a model version.
+    """
     return path.endswith("/state.json") or "/versions/" in path
 
 
 @dataclass(frozen=True)
 class Attempt:
-    """One try at a statement. Its folder outlasts a failure, for the next try."""
+    """One try at a statement. Its folder survives a failure, for the next try."""
 
     id: str
     folder: Path
-    launch: Callable[[Listener], object] | None = None  # In the place of the local worker
+    launch: Callable[[Listener], object] | None = None  # Runs the program in pods, not the worker
 
     @property
     def is_prepared(self) -> bool:
@@ -39,11 +46,12 @@ class Attempt:
     def has_checkpoints(self) -> bool:
         is_remote = (self.folder / REMOTE_CHECKPOINTS).exists()
         files = (
-            each.relative_to(self.folder) for each in self.folder.glob("checkpoints/**/*.json")
+            path.relative_to(self.folder) for path in self.folder.glob("checkpoints/**/*.json")
         )
         return is_remote or any(is_checkpoint(str(file)) for file in files)
 
     def prepare(self, steps: ProgramSteps, context: Context) -> Path:
+        """Stages the rows and writes the program, unless an earlier try did. Returns its path."""
         if self.is_prepared and not self._has_its_rows():
             text = (
                 "The rows of the earlier attempt are gone or changed, so the statement starts anew."
@@ -55,6 +63,7 @@ class Attempt:
             self.folder.mkdir(parents=True)
             steps.prepare(context, self.folder)
             if steps.resumable:
+                # The files are synced first, so that after a crash the marker does not lie.
                 for path in filter(Path.is_file, self.folder.rglob("*")):
                     with path.open("rb") as file:
                         os.fsync(file.fileno())

@@ -15,25 +15,26 @@ _LIBRARIES = {"keras", "numpy", "pandas", "pyarrow", "sqlrec", "sqlrec_runtime",
 
 @dataclass(frozen=True)
 class Code:
-    root: Path  # Imports start here.
+    root: Path  # The folder that imports start from
     files: list[Path]
 
     @classmethod
     def at(cls, path: Path) -> "Code":
-        """A module, a package, or a folder of them."""
+        """Collects and checks the files of a module, a package, or a folder of those."""
         path = Path(os.path.normpath(path.absolute()))
         is_importable = path.is_file() or (path / "__init__.py").exists()
-        code = cls(
-            path.parent if is_importable else path, [path] if path.is_file() else files_in(path)
-        )
+        root = path.parent if is_importable else path
+        code = cls(root, [path] if path.is_file() else files_in(path))
         if not any(file.suffix == ".py" for file in code.files):
             raise Error(f"--code {path} has no .py file. Give a module, or a folder of modules.")
-        if (size := sum(file.stat().st_size for file in code.files)) > _MAX_BYTES:
+        size = sum(file.stat().st_size for file in code.files)
+        if size > _MAX_BYTES:
             raise Error(
                 f"--code {path} holds {size >> 20:,} MiB, and the limit is {_MAX_BYTES >> 20}. "
                 "Give a folder with the models' code alone."
             )
-        if hidden := code.modules & (_LIBRARIES | sys.stdlib_module_names):
+        hidden = code.modules & (_LIBRARIES | sys.stdlib_module_names)
+        if hidden:
             raise Error(
                 f"--code {path} would hide the library {listing(sorted(hidden))}. Rename your file."
             )
@@ -41,6 +42,7 @@ class Code:
 
     @property
     def modules(self) -> set[str]:
+        """The names of the top-level modules and packages."""
         names = (file.relative_to(self.root) for file in self.files if file.suffix == ".py")
         return {name.parts[0].removesuffix(".py") for name in names}
 
@@ -52,7 +54,10 @@ class Code:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """Hidden files are left out, since they often hold keys. So are caches and environments."""
+    """Lists the files under a folder, without caches, virtual environments and hidden files.
+
+    Hidden files are left out because they often hold keys.
+    """
     files = []
     for path in sorted(folder.glob("[!.]*")):
         if path.is_file():
@@ -63,7 +68,7 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def make_importable(root: Path) -> None:
-    """In this process, and in the workers that it starts, before the working folder's modules."""
+    """Lets this process and its workers import from `root`, ahead of the working folder's modules."""
     os.environ[CODE_VARIABLE] = str(root)
     sys.path.append(str(root))
     paths = filter(None, [str(root), os.environ.get("PYTHONPATH")])

@@ -1,4 +1,7 @@
-"""The places that `submit --on` names. Their libraries load only when a job uses them."""
+"""Picks the code for the platform that `submit --on` names: Kubernetes or PAI.
+
+A *target* holds the flags for one platform. A platform's libraries load only when a job uses it.
+"""
 
 from __future__ import annotations
 
@@ -19,13 +22,14 @@ Target = KubernetesTarget | PaiTarget
 
 
 def read_target(fields: dict[str, Any]) -> Target:
-    """From a job's record."""
+    """Rebuilds a target from its fields in a job's record."""
     return PaiTarget(**fields) if "workspace" in fields else KubernetesTarget(**fields)
 
 
 def plan_for(
     target: Target, statements: list[syntax.Statement], settings: Settings, code: Code | None
 ) -> KubernetesPlan | PaiPlan:
+    """Checks that the script's trainings can run on the target, and returns what they would create."""
     if isinstance(target, PaiTarget):
         from sqlrec.launch.pai.plan import PaiPlan
 

@@ -1,4 +1,9 @@
-"""The front's handle on a worker process."""
+"""The front's handle on the worker, the child process that runs generated programs.
+
+The front is the user's process. It writes requests to the worker's stdin, and reads progress
+updates from a pipe. The other end is sqlrec_runtime/worker.py. The worker is kept between
+statements, since its libraries take seconds to import.
+"""
 
 import json
 import os
@@ -19,6 +24,8 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec import events
 from sqlrec_runtime.store.locations import store_variables
 
+# The worker never opens a database, so it gets no address or password of one. TF_CONFIG would make
+# it join a cluster.
 _WITHHELD_VARIABLES = (
     *DATA_SOURCE_VARIABLES,
     "SQLREC_LIVE_STORE",
@@ -38,7 +45,10 @@ class WorkerDiedError(Error):
 
 
 class Worker:
-    """Starts on demand and stays warm. Stopping a program ends the process: the next is new."""
+    """Starts on demand, and stays loaded.
+
+    Stopping a program kills it, and the next gets a new one.
+    """
 
     def __init__(self) -> None:
         self._process: _Process | None = None
@@ -56,9 +66,11 @@ class Worker:
     def running(
         self, program: Path, job: str | None, emit: events.Listener, alone: bool = False
     ) -> Iterator["Running"]:
-        """With a `job` id, the program keeps checkpoints, and a later run goes on from them.
+        """Starts a program, and yields its handle. One that still runs when the block ends is
+        killed.
 
-        If `alone`, it shares its process with no other program. It is stopped when the block ends.
+        With a `job` id, the program keeps checkpoints, and a later run goes on from them. If
+        `alone`, it shares its process with no other program.
         """
         if alone and self._process is not None and self._process.is_used:
             self.stop()
@@ -92,7 +104,7 @@ class Worker:
 
 
 class Running:
-    """A program in the worker. Its events are passed on as they are read."""
+    """A program in the worker. Its progress updates are passed on as they are read."""
 
     def __init__(self, process: "_Process", emit: events.Listener) -> None:
         self._process = process
@@ -105,18 +117,22 @@ class Running:
         return self._outcome is not None
 
     def poll(self, timeout: float | None = 0) -> None:
-        """Reads the events so far, and raises if the program has failed."""
-        while self._outcome is None and (event := self._process.next_event(timeout)):
-            if isinstance(event, events.Finished | events.Failed):
-                self._outcome = event
-            elif isinstance(event, events.Stoppable):
+        """Reads the updates so far, and raises if the program has failed."""
+        while self._outcome is None:
+            update = self._process.next_update(timeout)
+            if update is None:
+                break
+            if isinstance(update, events.Finished | events.Failed):
+                self._outcome = update
+            elif isinstance(update, events.Stoppable):
                 self._is_stoppable = True
             else:
-                self._emit(event)
+                self._emit(update)
         if isinstance(self._outcome, events.Failed):
             raise Error(self._outcome.message)
 
     def wait(self) -> object:
+        """Waits for the program's result. At Ctrl-C, a search first saves its best model so far."""
         try:
             self.poll(timeout=None)
         except KeyboardInterrupt:
@@ -136,13 +152,13 @@ class Running:
 
 class _Process:
     def __init__(self) -> None:
-        self.is_used = False
-        self.warmed: set[str] = set()
+        self.is_used = False  # Whether it has been given a program
+        self.warmed: set[str] = set()  # The models whose libraries it was told to load
         reading, writing = os.pipe()
-        self._events = os.fdopen(reading, "rb", buffering=0)
+        self._updates = os.fdopen(reading, "rb", buffering=0)
         self._unread = b""
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        output = 2 if os.environ.get("SQLREC_DEBUG") else self._log
+        output = 2 if os.environ.get("SQLREC_DEBUG") else self._log  # 2 is our own stderr.
         try:
             # -P keeps a user's own keras.py from shadowing a library. In a session of its own,
             # the worker does not get the terminal's Ctrl-C.
@@ -157,7 +173,7 @@ class _Process:
             )
         finally:
             os.close(writing)
-        self.kill = weakref.finalize(self, _kill, self._child, [self._events, self._log])
+        self.kill = weakref.finalize(self, _kill, self._child, [self._updates, self._log])
 
     def is_alive(self) -> bool:
         return self._child.poll() is None
@@ -171,14 +187,19 @@ class _Process:
             self._child.stdin.write(json.dumps(request).encode() + b"\n")
             self._child.stdin.flush()
 
-    def next_event(self, timeout: float | None) -> events.Update | None:
+    def next_update(self, timeout: float | None) -> events.Update | None:
+        """Returns the next update, or None after `timeout` seconds.
+
+        Raises if the process has died.
+        """
         while b"\n" not in self._unread:
             # Not select(), which refuses the high descriptors of a process with many open files.
             waiting = select.poll()
-            waiting.register(self._events, select.POLLIN)
+            waiting.register(self._updates, select.POLLIN)
             if not waiting.poll(timeout and 1000 * timeout):
                 return None
-            if not (data := self._events.read(1 << 16)):
+            data = self._updates.read(1 << 16)
+            if not data:
                 raise WorkerDiedError(self._cause_of_death())
             self._unread += data
         line, _, self._unread = self._unread.partition(b"\n")
@@ -199,7 +220,9 @@ class _Process:
 
 
 def _environment() -> dict[str, str]:
-    inherited = {k: v for k, v in os.environ.items() if k not in _WITHHELD_VARIABLES}
+    inherited = {
+        name: value for name, value in os.environ.items() if name not in _WITHHELD_VARIABLES
+    }
     return {"GLIBC_TUNABLES": GLIBC_TUNABLES} | inherited
 
 

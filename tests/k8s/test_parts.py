@@ -59,7 +59,7 @@ def test_a_dry_run_prints_resources_and_no_key(monkeypatch):
         (PLAIN, WHERE[:2], "needs --image"),
         (PLAIN, WHERE[:4], "Pods cannot reach the folder"),
         (PLAIN, [*WHERE, "--namespace", "My_Team"], "--namespace takes a Kubernetes name"),
-        (PLAIN, [*WHERE, "--image", "a\nb: c"], "is no image's name"),
+        (PLAIN, [*WHERE, "--image", "a\nb: c"], "is not the name of an image"),
         (PLAIN, [*WHERE, "--code", "."], "has no .py file"),
         (PLAIN, ["--pod-template", __file__], "--pod-template needs --on kubernetes"),
         (TRAIN.format("train.max_ps = 2"), WHERE, "Set train.ps_memory to 800 or more"),

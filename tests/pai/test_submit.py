@@ -117,7 +117,7 @@ def test_the_documented_command_is_taken(monkeypatch):
         (PLAIN, [*PUBLIC, "--quota", "q"], "and not both"),
         (PLAIN, [*PUBLIC, "--ram-role", "hunter2"], "--ram-role takes an ARN"),
         (PLAIN, [*PUBLIC, "--region", "a.b/hunter2"], "--region takes a region's id"),
-        (PLAIN, [*PUBLIC, "--image", "a; b"], "is no image's name"),
+        (PLAIN, [*PUBLIC, "--image", "a; b"], "is not the name of an image"),
         (PLAIN, [*PUBLIC, "--instance-type", "ecs.a"], "is given twice"),
         (PLAIN, [*PUBLIC, "--instance-type", "server=ecs.a"], "only for chief, worker, ps"),
         (PLAIN, [*PUBLIC, "--instance-type", "ps=ecs.a"], "No training of the script has the role"),

@@ -1,1 +1,1 @@
-"""Starts the processes of a cluster: on this machine, or each in its pod."""
+"""Starts the processes of a distributed training: all on this machine, or each in its own pod."""

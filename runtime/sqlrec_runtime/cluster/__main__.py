@@ -1,8 +1,10 @@
-"""Runs a program as a cluster on this machine, in a network of its own.
+"""Runs a generated training program as a cluster of processes on this machine.
 
     python -m sqlrec_runtime.cluster EVENTS_FD
 
-Its orders are one line of stdin. When stdin closes, it ends, and its members with it.
+The first line of stdin is the JSON of supervisor.py's `Orders`. Progress updates are written to the
+file descriptor EVENTS_FD. The cluster runs in a private network namespace. When stdin closes, this
+process ends, and the cluster's processes with it.
 """
 
 import json
@@ -13,7 +15,7 @@ from sqlrec_runtime.cluster.isolation import enter_private_network
 
 
 def main() -> None:
-    enter_private_network()  # Before any import starts a thread
+    enter_private_network()  # It needs a single thread, and the imports below start more.
     from sqlrec_runtime.cluster.supervisor import Supervisor
     from sqlrec_runtime.worker import warm_up
 

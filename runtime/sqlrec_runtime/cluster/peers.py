@@ -1,4 +1,8 @@
-"""How a pod learns its part in the cluster, and the addresses of the others."""
+"""How a pod learns its role in a training cluster, and the addresses of the other pods.
+
+A task is a role (chief, worker, ps or evaluator) with an index. The chief is the task that reports
+and saves the model. The `Shape` says how many tasks each role has.
+"""
 
 import os
 import socket
@@ -11,26 +15,27 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.cluster import Member, Shape
 
 PORT = 2222
-_NAME_SECONDS = 60.0
+_NAME_SECONDS = 60.0  # How long to wait for the other pods' DNS names
 
 
 @dataclass(frozen=True)
 class Peers:
     shape: Shape
-    task: Task  # This pod's
+    task: Task  # This pod's own task
     addresses: dict[Task, str]
 
     @classmethod
     def of_indexed_job(cls, name: str, role: str, shape: Shape) -> "Peers":
-        """On Kubernetes, where an Indexed Job and a headless Service name the pods."""
-        if not (index := os.environ.get("JOB_COMPLETION_INDEX", "")).isdecimal():
+        """Finds the peers on Kubernetes, where an Indexed Job and a headless Service name the pods."""
+        index = os.environ.get("JOB_COMPLETION_INDEX", "")
+        if not index.isdecimal():
             raise Error("JOB_COMPLETION_INDEX is not set. Run this in a pod of an Indexed Job.")
         addresses = {task: f"{name}-{task[0]}-{task[1]}.{name}:{PORT}" for task in _tasks(shape)}
         return cls(shape, (role, int(index)), addresses)
 
     @classmethod
     def of_tf_config(cls, shape: Shape) -> "Peers":
-        """On PAI, which names the pods itself."""
+        """Finds the peers on Alibaba's PAI, which names the pods itself and sets TF_CONFIG."""
         if (member := Member.find([])) is None:
             raise Error("TF_CONFIG is not set. Run this in a pod of a TFJob.")
         addresses = {
@@ -50,14 +55,18 @@ class Peers:
 
     @property
     def only_serves(self) -> bool:
-        """Whether all its work comes from the chief, so that it needs no rows."""
+        """Whether all of this pod's work comes from the chief, so that it needs no training rows."""
         return self.shape.servers > 0 and self.task[0] in ("worker", "ps")
 
     def tf_config(self) -> str:
+        """Returns this pod's value for TensorFlow's TF_CONFIG variable."""
         return self.shape.tf_config(lambda role, index: self.addresses[role, index], *self.task)
 
     def await_names(self) -> None:
-        """A pod has no name until it has started, and gRPC is slow to ask a second time."""
+        """Waits, for a limited time, until the host names of all peers resolve.
+
+        A pod has no DNS name until it has started, and gRPC is slow to ask a second time.
+        """
         deadline = time.monotonic() + _NAME_SECONDS
         for address in self.addresses.values():
             while time.monotonic() < deadline:

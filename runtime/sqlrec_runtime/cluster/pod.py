@@ -1,15 +1,18 @@
-"""What a pod runs. It fetches the job's folder, plays its part, and reports back.
+"""The main program of a training pod: fetches the job's folder, runs its program, and reports back.
 
     python -m sqlrec_runtime.cluster.pod NAME [ROLE] [--shape WORKERS SERVERS EVALUATORS]
 
-NAME is that of one start of the cluster. Kubernetes' pods are told their ROLE, and PAI's read it
-from TF_CONFIG. A pod shares only SQLREC_JOB_PLACE with the front:
+NAME identifies one start of the cluster. Kubernetes' pods are given their ROLE, and PAI's read it
+from TF_CONFIG. The chief is the one pod that reports progress and saves the model.
+
+A pod and the front (the process that launched it) share only the job's *place*: a folder or a
+bucket's prefix, named by SQLREC_JOB_PLACE. It holds:
 
 folder/index.json       the files of the job's folder, and the number of parts of each
-folder/<n>/<part>       the bytes of its nth file
-reports/NAME/<n>        the chief's events, in order
-reports/NAME/failure    why any member gave up
-reports/NAME/warnings/  those of the other members
+folder/<n>/<part>       the bytes of the folder's nth file
+reports/NAME/<n>        the chief's progress updates, in order
+reports/NAME/failure    why any pod gave up
+reports/NAME/warnings/  the warnings of the other pods
 """
 
 import argparse
@@ -37,11 +40,11 @@ GAVE_UP = 78  # The exit code for a fault that a restart would only repeat
 CODE_FOLDER = "code"
 _INDEX = "folder/index.json"
 _PART_BYTES = 16 * 2**20
-_PROGRESS_SECONDS = 5.0
+_PROGRESS_SECONDS = 5.0  # The least time between two reports of progress
 
 
 def put_folder(place: Blobs, files: dict[str, Path]) -> None:
-    """`files` are keyed by their paths in the pod."""
+    """Uploads the job's folder for the pods to fetch. `files` is keyed by the paths in the pod."""
     counts = dict.fromkeys(files, 0)
     for number, (name, path) in enumerate(files.items()):
         with path.open("rb") as file:
@@ -52,6 +55,7 @@ def put_folder(place: Blobs, files: dict[str, Path]) -> None:
 
 
 def fetch_folder(place: Blobs, folder: Path, with_rows: bool) -> None:
+    """Downloads what `put_folder` uploaded. The Parquet files are left out unless `with_rows`."""
     index = json.loads(_required(place, _INDEX))
     if index["version"] != __version__:
         raise Error(
@@ -62,7 +66,8 @@ def fetch_folder(place: Blobs, folder: Path, with_rows: bool) -> None:
         path = folder / name
         if not path.resolve().is_relative_to(folder.resolve()):
             raise Error(f"The job's folder in {place.location} is damaged. Resume the job.")
-        if with_rows or not name.partition("/")[0].endswith(".parquet"):
+        holds_rows = name.partition("/")[0].endswith(".parquet")
+        if with_rows or not holds_rows:
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as file:
                 for part in range(count):
@@ -83,7 +88,10 @@ def _required(place: Blobs, key: str) -> bytes:
 
 
 class _Reporter:
-    """A listener. It writes at once, since a member that loses a peer exits without warning."""
+    """Listens to the program's updates, and writes them to the log and to the job's place.
+
+    It writes at once, since a pod that loses a peer exits without warning.
+    """
 
     def __init__(self, place: Blobs, name: str, is_chief: bool) -> None:
         self._place = place
@@ -94,30 +102,30 @@ class _Reporter:
         self._sent = 0
         self._progress_at = -_PROGRESS_SECONDS
 
-    def __call__(self, event: events.Update) -> None:
-        if isinstance(event, events.Failed):
-            if event.may_pass:
-                _end(event.message, STORE_LOST)
+    def __call__(self, update: events.Update) -> None:
+        if isinstance(update, events.Failed):
+            if update.may_pass:
+                _exit_with(update.message, STORE_LOST)
             with suppress(Error):
-                self._place.put(report_key(self._name, "failure"), event.message.encode())
-            _end(event.message)
-        if isinstance(event, events.Progress):
+                self._place.put(report_key(self._name, "failure"), update.message.encode())
+            _exit_with(update.message)
+        if isinstance(update, events.Progress):
             if time.monotonic() - self._progress_at < _PROGRESS_SECONDS:
                 return
             self._progress_at = time.monotonic()
-        print(events.to_json(event), flush=True)
+        print(events.to_json(update), flush=True)
         if self._is_chief:
-            self._send(event)
-        elif isinstance(event, events.Notice) and event.warning:
-            text = event.text.encode()  # Named by its words, so that many alike are one.
+            self._send(update)
+        elif isinstance(update, events.Notice) and update.warning:
+            text = update.text.encode()  # The key is its hash, so equal warnings are stored once.
             with suppress(Error):
                 key = report_key(self._name, f"warnings/{hashlib.sha256(text).hexdigest()}")
                 self._place.put(key, text)
 
-    def _send(self, event: events.Update) -> None:
-        # What cannot be sent now goes with the next event.
+    def _send(self, update: events.Update) -> None:
+        # An update that cannot be sent now goes with the next one.
         with self._lock, suppress(Error):
-            self._unsent.append(event)
+            self._unsent.append(update)
             while self._unsent:
                 data = events.to_json(self._unsent[0]).encode()
                 self._place.put(report_key(self._name, self._sent), data)
@@ -125,13 +133,13 @@ class _Reporter:
                 self._sent += 1
 
 
-def _end(message: str, code: int = GAVE_UP) -> NoReturn:
+def _exit_with(message: str, code: int = GAVE_UP) -> NoReturn:
     # The platform keeps the end of the log, which reaches the front even if the store does not.
     print(" ".join(message.split()), file=sys.stderr, flush=True)
     os._exit(code)
 
 
-def _play(name: str, role: str | None, shape: Shape | None) -> None:
+def _run_job(name: str, role: str | None, shape: Shape | None) -> None:
     peers = None
     if shape is not None:
         peers = Peers.of_indexed_job(name, role, shape) if role else Peers.of_tf_config(shape)
@@ -158,15 +166,15 @@ def main() -> None:
     parser.add_argument("--shape", type=int, nargs=3, help="Without it, the pod trains alone.")
     flags = parser.parse_args()
     # A container's first process ignores the signals for which it has no handler.
-    signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
+    signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))  # As shells report it
     try:
-        _play(flags.name, flags.role, flags.shape and Shape(*flags.shape))
+        _run_job(flags.name, flags.role, flags.shape and Shape(*flags.shape))
     except UnavailableError as error:
-        _end(str(error), STORE_LOST)
+        _exit_with(str(error), STORE_LOST)
     except Error as error:
-        _end(str(error))
+        _exit_with(str(error))
     except OSError as error:
-        _end(f"The pod cannot write the job's folder to its disk: {error}")
+        _exit_with(f"The pod cannot write the job's folder to its disk: {error}")
     except SystemExit as ending:
         if ending.code:
             raise

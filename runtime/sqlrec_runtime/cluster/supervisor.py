@@ -1,6 +1,8 @@
-"""Forks a cluster's members on this machine, and starts again what it loses.
+"""Forks the processes (members) of a training cluster on this machine, and restarts lost ones.
 
-They inherit a TensorFlow that is loaded, so a restart takes no time.
+Each member runs the same generated program in its own role, and writes progress updates to a pipe.
+The updates of the chief, the member that reports and saves the model, are passed on. The members
+inherit a TensorFlow that is loaded already, so a restart takes no time.
 """
 
 import json
@@ -26,12 +28,14 @@ from sqlrec_runtime.worker import run_program
 class _Child:
     task: Task
     pid: int
-    unread: bytes = b""
+    unread: bytes = b""  # The start of a line whose end has not arrived
 
 
 class Orders(TypedDict):
-    program: str
-    shape: dict[str, int]
+    """What the launcher asks the supervisor to run."""
+
+    program: str  # The path of the generated program, in the job's folder
+    shape: dict[str, int]  # The fields of a `Shape`
     max_restarts: int
 
 
@@ -42,15 +46,18 @@ class Supervisor:
         self._folder = open_blobs(str(Path(orders["program"]).parent))
         self._selector = selectors.DefaultSelector()
         self._selector.register(sys.stdin, selectors.EVENT_READ)
-        self._children: dict[int, _Child] = {}  # By their pipes
-        self._restarts = self._replacements = 0
+        self._children: dict[int, _Child] = {}  # By the descriptors of their pipes
+        self._restarts = 0  # Of the whole cluster
+        self._replacements = 0  # Of single members
 
     def run(self) -> None:
+        """Runs the cluster until the program ends or stdin closes."""
         try:
             self._start_all()
             while True:
                 key, _ = self._selector.select()[0]
-                if key.fd not in self._children or self._hear(key.fd):
+                has_stdin_closed = key.fd not in self._children
+                if has_stdin_closed or self._read_updates(key.fd):
                     return
         finally:
             self._stop_all()
@@ -58,29 +65,33 @@ class Supervisor:
     def _warn(self, text: str) -> None:
         self._send(events.Notice(text, warning=True))
 
-    def _send(self, event: events.Update) -> None:
-        self._pipe.write(events.to_json(event) + "\n")
+    def _send(self, update: events.Update) -> None:
+        self._pipe.write(events.to_json(update) + "\n")
 
-    def _hear(self, pipe: int) -> bool:
-        """True once the program has ended."""
+    def _read_updates(self, pipe: int) -> bool:
+        """Handles what a member has written, or its exit.
+
+        Returns True once the program has ended.
+        """
         child = self._children[pipe]
-        if not (data := os.read(pipe, 1 << 16)):
+        data = os.read(pipe, 1 << 16)
+        if not data:
             return not self._replace(child.task, self._reap(pipe))
         *lines, child.unread = (child.unread + data).split(b"\n")
         is_chief = child.task == self._shape.chief
-        for event in map(events.from_json, lines):
-            if isinstance(event, events.Failed) or (
-                is_chief and isinstance(event, events.Finished)
+        for update in map(events.from_json, lines):
+            if isinstance(update, events.Failed) or (
+                is_chief and isinstance(update, events.Finished)
             ):
                 self._stop_all()
-                self._send(event)
+                self._send(update)
                 return True
             if is_chief:
-                self._send(event)
+                self._send(update)
         return False
 
     def _replace(self, task: Task, code: int) -> bool:
-        """Starts again a member that has ended, or the whole cluster. False if it gives up."""
+        """Restarts a member that has exited, or the whole cluster. Returns False if it gives up."""
         if code == 0 and task != self._shape.chief:
             return True
         endings = {-signal.SIGKILL: "was killed", PEER_LOST: "lost a peer"}
@@ -91,8 +102,9 @@ class Supervisor:
             self._start(task)
             return True
         self._stop_all()
-        if code != RESHAPE:
-            self._restarts, limit = self._restarts + 1, self._orders["max_restarts"]
+        if code != RESHAPE:  # A restart with another shape is no failure.
+            self._restarts += 1
+            limit = self._orders["max_restarts"]
             if self._restarts > limit:
                 advice = "If memory ran out, lower the batch size. SQLREC_DEBUG=1 shows the logs."
                 text = f"{loss}, and train.max_restarts = {limit} is used up. {advice}"
@@ -105,8 +117,9 @@ class Supervisor:
     def _start_all(self) -> None:
         self._shape: Shape = Shape(**self._orders["shape"]).as_asked(self._folder.get)
         tasks = [(role, i) for role, count in self._shape.counts.items() for i in range(count)]
-        with ExitStack() as held:
-            probes = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in tasks]
+        # All probes stay open together, so that the system gives each member another free port.
+        with ExitStack() as stack:
+            probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in tasks]
             self._ports = {
                 task: probe.getsockname()[1] for task, probe in zip(tasks, probes, strict=True)
             }
@@ -116,11 +129,12 @@ class Supervisor:
 
     def _start(self, task: Task) -> None:
         reading, writing = os.pipe()
-        if (pid := os.fork()) == 0:
+        pid = os.fork()
+        if pid == 0:
             try:
                 for descriptor in (reading, self._pipe.fileno(), *self._children):
                     os.close(descriptor)
-                self._become(task, writing)
+                self._run_member(task, writing)
                 os._exit(0)
             finally:
                 os._exit(1)
@@ -131,20 +145,22 @@ class Supervisor:
         status = {"shape": asdict(self._shape), "processes": pids}
         self._folder.put(STATUS_FILE, json.dumps(status).encode())
 
-    def _become(self, task: Task, pipe: int) -> None:
+    def _run_member(self, task: Task, pipe: int) -> None:
+        """Runs the program as this task. It is called in the forked child."""
         die_with_parent("sqlrec-{}-{}".format(*task).replace("evaluator", "eval"))
         os.environ["TF_CONFIG"] = self._shape.tf_config(
-            lambda *each: f"127.0.0.1:{self._ports[each]}", *task
+            lambda *peer: f"127.0.0.1:{self._ports[peer]}", *task
         )
         os.environ.setdefault(
             "TF_NUM_INTRAOP_THREADS", str(max((os.cpu_count() or 1) // self._shape.workers, 1))
         )
         with os.fdopen(pipe, "w", buffering=1, closefd=False) as stream:
             run_program(
-                self._orders["program"], lambda event: print(events.to_json(event), file=stream)
+                self._orders["program"], lambda update: print(events.to_json(update), file=stream)
             )
 
     def _reap(self, pipe: int) -> int:
+        """Waits for the member on this pipe to exit, and returns its exit code."""
         self._selector.unregister(pipe)
         os.close(pipe)
         return os.waitstatus_to_exitcode(os.waitpid(self._children.pop(pipe).pid, 0)[1])

@@ -1,4 +1,4 @@
-"""The few calls that a job makes to Kubernetes, with their failures put into words."""
+"""The few calls that a job makes to the Kubernetes API, with their failures turned into messages."""
 
 import json
 import os
@@ -14,7 +14,8 @@ from sqlrec_runtime.errors import Error, import_extra
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _REQUEST_SECONDS = (5, 30)  # To connect, and to be answered
-_ENDING_SECONDS = 60.0
+_ENDING_SECONDS = 60.0  # How long to wait for deleted pods to end
+# For each kind of object, its API group and the plural in its path
 _KINDS = {
     "Event": ("api/v1", "events"),
     "Job": ("apis/batch/v1", "jobs"),
@@ -34,16 +35,16 @@ class ApiError(Error):
 
 class Api:
     def __init__(self, target: KubernetesTarget) -> None:
-        """`self.target` has the context and the namespace filled in."""
+        """Connects by the kubeconfig. `self.target` gets the context and namespace that apply."""
         self._library = import_extra("kubernetes", "kubernetes", "Jobs on Kubernetes")
         configuration = self._library.client.Configuration()
         try:
             context, namespace = self._configure(configuration, target.context)
         except Exception as error:  # Of many kinds, and their text may quote a key.
-            wanted = f"the context {target.context}" if target.context else "a current context"
+            needed = f"the context {target.context}" if target.context else "a current context"
             raise Error(
                 f"Found no usable Kubernetes configuration ({type(error).__name__}). "
-                f"Set KUBECONFIG to a file with {wanted}."
+                f"Set KUBECONFIG to a file with {needed}."
             ) from None
         configuration.retries = 0
         self._host = configuration.host
@@ -61,10 +62,11 @@ class Api:
         self._call("create", manifest["kind"], body=manifest, query_params=query)
 
     def find(self, kind: str, label: str, value: str) -> list[Manifest]:
+        """Lists the objects of a kind that have this value for a label."""
         return self._call("list", kind, label_selector=f"{label}={value}")["items"]
 
     def last_warning(self, name: str) -> str:
-        """What Kubernetes has to say about an object, if the account may hear it."""
+        """Returns Kubernetes' latest warning about an object, or '' if there is none or no access."""
         with suppress(ApiError):
             selector = f"involvedObject.name={name},type=Warning"
             for event in reversed(self._call("list", "Event", field_selector=selector)["items"]):
@@ -85,7 +87,10 @@ class Api:
                 raise
 
     def remove(self, job: str) -> None:
-        """The policy goes last, when the pods that it guards have ended."""
+        """Deletes a job's objects.
+
+        The network policy goes last, when the pods that it guards ended.
+        """
         self._delete("Job", job)
         deadline = time.monotonic() + _ENDING_SECONDS
         while self._delete("Pod", job) and time.monotonic() < deadline:
@@ -95,16 +100,22 @@ class Api:
 
     def _delete(self, kind: str, job: str) -> bool:
         """Deletes the job's objects of that kind, and returns whether any is worth waiting for."""
-        found = [each["metadata"] for each in self.find(kind, JOB_LABEL, job)]
-        for name in (each["name"] for each in found if "deletionTimestamp" not in each):
+        objects = [manifest["metadata"] for manifest in self.find(kind, JOB_LABEL, job)]
+        for metadata in objects:
+            if "deletionTimestamp" in metadata:
+                continue
             try:
-                self._call("delete", kind, name=name, propagation_policy="Background")
+                self._call("delete", kind, name=metadata["name"], propagation_policy="Background")
             except ApiError as error:
                 if error.status != 404:
                     raise
-        return not all(map(is_overdue, found))
+        return not all(map(is_overdue, objects))
 
     def _configure(self, configuration: object, context: str | None) -> tuple[str | None, str]:
+        """Loads the kubeconfig, or in a pod its service account.
+
+        Returns the context and namespace.
+        """
         config = self._library.config
         files = os.environ.get("KUBECONFIG") or str(Path.home() / ".kube/config")
         has_file = "KUBECONFIG" in os.environ or Path(files).exists()
@@ -113,7 +124,7 @@ class Api:
             return None, _OWN_NAMESPACE.read_text().strip()
         config.load_kube_config(files, context, configuration)
         contexts, current = config.list_kube_config_contexts(files)
-        chosen = next((each for each in contexts if each["name"] == context), current)
+        chosen = next((entry for entry in contexts if entry["name"] == context), current)
         return chosen["name"], chosen["context"].get("namespace", "default")
 
     def _call(self, verb: str, kind: str, name: str = "", **arguments: object) -> Manifest:

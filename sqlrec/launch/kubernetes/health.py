@@ -1,4 +1,9 @@
-"""Reads from the pods and Jobs of one start whether it lives, is lost, or will never begin."""
+"""Judges from Kubernetes' pods and Jobs whether a training cluster runs, is lost, or cannot begin.
+
+The launcher polls this for one *start* of the cluster, and starts the cluster again after a loss.
+Each role has a Job. A *dispensable* pod, such as a worker beside parameter servers, is replaced by
+Kubernetes while training goes on. The chief is the pod that reports and saves the model.
+"""
 
 import time
 from collections.abc import Callable
@@ -17,7 +22,8 @@ from sqlrec_runtime.spec.events import Listener, Notice
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
 _IMAGE_ADVICE = "Check --image, and that the cluster may pull it."
-# Reasons that seldom pass. Others get longer: an autoscaler may take minutes to bring a node.
+# Reasons for a pending pod that seldom pass, each with its advice. Other reasons get more time,
+# since an autoscaler may take minutes to bring a node.
 _HOPELESS = {
     "CreateContainerConfigError": "Check --secret.",
     "CreateContainerError": "Check --image.",
@@ -35,17 +41,24 @@ class Health:
     def __init__(
         self, shape: Shape, patience: float, emit: Listener, last_warning: Callable[[str], str]
     ) -> None:
+        """`patience` is the seconds that pods may take to start.
+
+        `last_warning` is that of `Api`.
+        """
         self._shape = shape
         self._patience = patience
         self._emit = emit
         self._last_warning = last_warning
         self._began = time.monotonic()
         self._hopeless_since: dict[str, float] = {}
-        self._told: set[str] = set()
+        self._reported: set[str] = set()
         self.has_started = False
 
     def loss(self, jobs: list[Manifest], pods: list[Manifest]) -> str | None:
-        """What calls for a new start, if anything does. Raises if none would help."""
+        """Returns the reason to start the cluster again, or None.
+
+        Raises if a restart would not help.
+        """
         if len(jobs) < len(self._shape.counts):
             raise Error("Someone has deleted the training's Jobs from Kubernetes.")
         ended = list(filter(_has_ended, pods))
@@ -59,7 +72,7 @@ class Health:
             if not is_dispensable(_task(pod)[0], self._shape) or _is_stuck(pod):
                 return _loss_text(pod)
             text = f"{_loss_text(pod)}. It starts again, and training goes on."
-            self._tell(pod["metadata"]["name"], text)
+            self._warn_once(pod["metadata"]["name"], text)
         for job in jobs:  # A pod that was evicted or deleted leaves only this trace.
             if failure := _condition(job, "Failed", "True"):
                 return f"The Job {job['metadata']['name']} lost a pod ({failure.get('reason')})"
@@ -68,6 +81,7 @@ class Health:
         return None
 
     def _check_start(self, jobs: list[Manifest], pods: list[Manifest]) -> None:
+        """Sets `has_started`, and raises if a pod cannot start or the time for starting is up."""
         started = {_task(pod) for pod in pods if _phase(pod) != "Pending"}
         self.has_started = len(started) >= sum(self._shape.counts.values())
         if self.has_started:
@@ -75,7 +89,9 @@ class Health:
         now = time.monotonic()
         cause = ""
         advice = _SLOW_ADVICE
-        for pod in (pod for pod in pods if _phase(pod) == "Pending"):
+        for pod in pods:
+            if _phase(pod) != "Pending":
+                continue
             obstacle = _condition(pod, "PodScheduled", "False") or _waiting(pod)
             reason = obstacle.get("reason", "Pending")
             text = f"{_title(pod)} cannot start ({reason}): {obstacle.get('message', '')}"
@@ -83,7 +99,7 @@ class Health:
             if "message" in obstacle:
                 cause = text
                 advice = _HOPELESS.get(reason, _SLOW_ADVICE)
-                self._tell(reason, text)
+                self._warn_once(reason, text)
             if reason in _HOPELESS:
                 since = self._hopeless_since.setdefault(pod["metadata"]["name"], now)
                 if now - since > _HOPELESS_SECONDS:
@@ -93,9 +109,9 @@ class Health:
             cause = cause or next(filter(None, warnings), "Kubernetes gives no reason.")
             raise Error(f"Not all pods started in {self._patience:g} s. {cause} {advice}")
 
-    def _tell(self, subject: str, text: str) -> None:
-        if subject not in self._told:
-            self._told.add(subject)
+    def _warn_once(self, subject: str, text: str) -> None:
+        if subject not in self._reported:
+            self._reported.add(subject)
             self._emit(Notice(text, warning=True))
 
 
@@ -106,24 +122,27 @@ def is_overdue(metadata: Manifest) -> bool:
 
 
 def _has_ended(pod: Manifest) -> bool:
-    """Not by its phase alone: that waits for sidecars, and for a node that may be lost."""
+    """Whether a pod has ended.
+
+    Its phase alone would wait for sidecars, or for a node that is lost.
+    """
     is_deleted = "deletionTimestamp" in pod["metadata"]
     return _phase(pod) in ("Failed", "Succeeded") or bool(_ending(pod)) or is_deleted
 
 
 def _blame_order(pod: Manifest) -> tuple[bool, bool]:
-    """Pods that lost a peer, or that their failed Job deleted, are effects, so they sort last."""
+    """Sorts causes first. Pods that lost a peer, or that their failed Job deleted, are effects."""
     return _ending(pod).get("exitCode") == PEER_LOST, "deletionTimestamp" in pod["metadata"]
 
 
 def _is_stuck(pod: Manifest) -> bool:
-    """Whether it blocks its own replacement, which Kubernetes starts only after a final phase."""
+    """Whether a pod blocks its own replacement, which Kubernetes starts only after a final phase."""
     if _phase(pod) in ("Failed", "Succeeded"):
         return False
     if "deletionTimestamp" in pod["metadata"]:
         return is_overdue(pod["metadata"])
     statuses = pod["status"].get("containerStatuses", [])
-    return any("terminated" not in each.get("state", {}) for each in statuses)
+    return any("terminated" not in status.get("state", {}) for status in statuses)
 
 
 def _phase(pod: Manifest) -> str:
@@ -138,24 +157,36 @@ def _title(pod: Manifest) -> str:
     return title_of(_task(pod))
 
 
-def _condition(thing: Manifest, kind: str, status: str) -> Manifest:
-    conditions = thing.get("status", {}).get("conditions", [])
-    return next((c for c in conditions if (c["type"], c["status"]) == (kind, status)), {})
+def _condition(manifest: Manifest, kind: str, status: str) -> Manifest:
+    conditions = manifest.get("status", {}).get("conditions", [])
+    return next(
+        (
+            condition
+            for condition in conditions
+            if (condition["type"], condition["status"]) == (kind, status)
+        ),
+        {},
+    )
 
 
 def _state(pod: Manifest) -> Manifest:
+    """Returns the state of the training's own container."""
     statuses = pod["status"].get("containerStatuses", [])  # A cluster may add containers.
-    return next((each.get("state", {}) for each in statuses if each["name"] == CONTAINER), {})
+    return next((status.get("state", {}) for status in statuses if status["name"] == CONTAINER), {})
 
 
 def _waiting(pod: Manifest) -> Manifest:
-    """Of any container, since a template's may hold up ours."""
-    kinds = ("containerStatuses", "initContainerStatuses")
-    states = (each.get("state", {}) for kind in kinds for each in pod["status"].get(kind, []))
-    return next((each["waiting"] for each in states if "message" in each.get("waiting", {})), {})
+    """Returns why a container is waiting. Any counts, since a template's may hold up ours."""
+    for kind in ("containerStatuses", "initContainerStatuses"):
+        for status in pod["status"].get(kind, []):
+            waiting = status.get("state", {}).get("waiting", {})
+            if "message" in waiting:
+                return waiting
+    return {}
 
 
 def _ending(pod: Manifest) -> Manifest:
+    """Returns how the training's container ended, or {} if it has not."""
     return _state(pod).get("terminated", {})
 
 
@@ -173,9 +204,9 @@ def _loss_text(pod: Manifest) -> str:
         return ending_text(_title(pod), PEER_LOST, "")
     if "deletionTimestamp" in pod["metadata"] and not ending:
         return f"{_title(pod)} was deleted, or its node was lost"
-    for each in pod["status"].get("initContainerStatuses", []):
-        if not ending and each.get("state", {}).get("terminated", {}).get("exitCode"):
-            return f"{_title(pod)} never began, since its init container {each['name']} failed"
+    for status in pod["status"].get("initContainerStatuses", []):
+        if not ending and status.get("state", {}).get("terminated", {}).get("exitCode"):
+            return f"{_title(pod)} never began, since its init container {status['name']} failed"
     if "reason" in pod["status"] or not ending:
         return f"{_title(pod)} was lost ({pod['status'].get('message', 'no reason is given')})"
     return ending_text(_title(pod), ending["exitCode"], _last_message(pod))

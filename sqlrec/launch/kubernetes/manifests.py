@@ -1,4 +1,9 @@
-"""The objects of one training. They are built as data, so no text of a user's becomes syntax."""
+"""Builds the Kubernetes objects of one training: a NetworkPolicy, a Service, and a Job for each
+role.
+
+The headless Service gives the pods their host names, and the policy admits only traffic between
+them. The objects are built as data, so no text of a user's can become YAML syntax.
+"""
 
 from copy import deepcopy
 from dataclasses import dataclass
@@ -25,7 +30,10 @@ class Manifests:
     training: Training
 
     def all(self, name: str, shape: Shape) -> list[Manifest]:
-        """The policy comes first, so that no port is ever open without it."""
+        """Returns the objects of the start called `name`, in the order in which to create them.
+
+        The policy comes first, so that no port is ever open without it.
+        """
         jobs = [self._job(name, shape, role) for role in shape.counts]
         return [self._policy(name), self._service(name), *jobs]
 
@@ -73,17 +81,21 @@ class Manifests:
             "containers": [self._container(name, shape, role)],
             "volumes": [{"name": volume, "emptyDir": {}} for volume in ("job", "tmp")],
         }
-        ours = {"metadata": {"labels": self._labels(name) | {ROLE_LABEL: role}}, "spec": pod}
-        template = merged(ours, deepcopy(self.target.pod_template or {}))
-        # What a statement asks for one role goes before what the template gives to all.
-        own = template["spec"]["containers"][0]
-        own["resources"] = merged(own.get("resources", {}), self._resources(role))
+        base_template = {
+            "metadata": {"labels": self._labels(name) | {ROLE_LABEL: role}},
+            "spec": pod,
+        }
+        template = merged(base_template, deepcopy(self.target.pod_template or {}))
+        # The resources that a statement asks for one role override those that the template gives to
+        # all.
+        container = template["spec"]["containers"][0]
+        container["resources"] = merged(container.get("resources", {}), self._resources(role))
         codes = {"containerName": CONTAINER, "operator": "In", "values": [GAVE_UP]}
         spec = {
             "completionMode": "Indexed",
             "completions": shape.counts[role],
             "parallelism": shape.counts[role],
-            # The others must all start again together, which the front sees to.
+            # If any other pod is lost, the whole cluster must start again, which the launcher does.
             "backoffLimit": MAX_REPLACEMENTS if is_dispensable(role, shape) else 0,
             "podFailurePolicy": {"rules": [{"action": "FailJob", "onExitCodes": codes}]},
             "ttlSecondsAfterFinished": _LINGER_SECONDS,
@@ -94,6 +106,7 @@ class Manifests:
     def _resources(self, role: str) -> Manifest:
         asked = self.training.resources(role)
         resources = {}
+        # The options count hundredths of a core or a GPU, and MiB.
         if asked.cpu:
             resources["cpu"] = f"{asked.cpu * 10}m"
         if asked.memory:
@@ -106,8 +119,10 @@ class Manifests:
         # Kubernetes would expand $(NAME).
         variables = {key: text.replace("$", "$$") for key, text in self.training.variables.items()}
         variables["HOME"] = _FOLDER
-        if cpu := self.training.resources(role).cpu:
-            variables["TF_NUM_INTRAOP_THREADS"] = str(-(-cpu // 100))  # It would count the node's.
+        cpu = self.training.resources(role).cpu
+        if cpu:
+            # Whole cores, rounded up. TensorFlow would otherwise count those of the whole node.
+            variables["TF_NUM_INTRAOP_THREADS"] = str(-(-cpu // 100))
         secret = self.target.secret
         return {
             "name": CONTAINER,

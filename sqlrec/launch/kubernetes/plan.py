@@ -1,4 +1,7 @@
-"""The objects that a script's trainings would create, for a dry run or the cluster's approval."""
+"""The Kubernetes objects that a script's trainings would create, built before a job is submitted.
+
+`submit --dry-run` prints them. Otherwise the cluster is asked to check them first.
+"""
 
 from sqlrec.language import syntax
 from sqlrec.launch.code import Code
@@ -36,7 +39,10 @@ class KubernetesPlan:
         return yaml.safe_dump_all(self._manifests, sort_keys=False, explicit_start=True)
 
     def approved(self) -> KubernetesTarget:
-        """Has the cluster check the objects now, rather than after a long query."""
+        """Has the cluster check the objects now, rather than after a long query.
+
+        Returns the target with its context and namespace filled in.
+        """
         api = Api(self._target)
         for manifest in self._manifests:
             api.create(manifest, dry_run=True)

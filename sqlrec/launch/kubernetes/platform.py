@@ -1,4 +1,4 @@
-"""Kubernetes, as the launcher sees it."""
+"""Kubernetes as a `Platform` (pods/platform.py), on which the launcher starts and watches pods."""
 
 from sqlrec.launch.kubernetes.api import Api
 from sqlrec.launch.kubernetes.health import Health
@@ -26,6 +26,8 @@ class Kubernetes:
 
 
 class _Start:
+    """One start of a training's cluster: its Jobs and pods, as they were at the last `refresh`."""
+
     def __init__(self, api: Api, name: str, health: Health) -> None:
         self._api = api
         self._name = name
@@ -46,4 +48,4 @@ class _Start:
         return self._health.loss(self._jobs, self._pods)
 
     def await_end(self) -> None:
-        """The Jobs are about to be deleted, so nobody would see how they ended."""
+        """Does nothing: the Jobs are about to be deleted, so nobody would see how they ended."""

@@ -1,4 +1,8 @@
-"""`--pod-template`: what a site adds to every pod, such as tolerations, volumes or a sidecar."""
+"""Reads, checks and merges `--pod-template`: what a site adds to every training pod on Kubernetes.
+
+That may be tolerations, volumes or a sidecar. In the merge, *ours* is the pod that sqlrec builds,
+and *theirs* is the user's template. Fields that sqlrec depends on are refused.
+"""
 
 import json
 from collections.abc import Iterator
@@ -10,11 +14,12 @@ from sqlrec_runtime.spec.cluster import PLACE_VARIABLE
 
 CONTAINER = "sqlrec"
 _EXAMPLE = "such as `spec: {nodeSelector: {pool: ml}}`"
-# Lists whose items take the place of ours with the same key. Other lists are added to ours.
+# In these lists, their item replaces ours that has the same key. Other lists are added to ours.
 _KEYS = {"env": "name", "volumes": "name", "volumeMounts": "mountPath", "ports": "containerPort"}
 _LISTS = {*_KEYS, "envFrom", "containers", "initContainers"}
 _HOST_NAMES = "the pods find each other by the names that sqlrec gives them"
 _COMMAND = "sqlrec starts the training itself"
+# The fields that a template may not set, each with the reason
 _POD_FIELDS = {
     "hostname": _HOST_NAMES,
     "subdomain": _HOST_NAMES,
@@ -27,19 +32,19 @@ _VARIABLES = (PLACE_VARIABLE, "SQLREC_JOB_ID", "JOB_COMPLETION_INDEX", "TF_CONFI
 
 
 def read_template(file: Path) -> Manifest:
-    """From a Pod, a PodTemplate, or the metadata and spec alone, in YAML or JSON."""
+    """Reads and checks a YAML or JSON file of a Pod, a PodTemplate, or the metadata and spec alone."""
     yaml = import_extra("yaml", "kubernetes", "Jobs on Kubernetes")
     try:
-        found = yaml.safe_load(file.read_bytes())
-        found = json.loads(json.dumps(found, default=str))  # It is kept in the job's record.
+        document = yaml.safe_load(file.read_bytes())
+        document = json.loads(json.dumps(document, default=str))  # It is kept in the job's record.
     except OSError as error:
         raise Error(f"Cannot read --pod-template {file}: {error.strerror}.") from None
     except (yaml.YAMLError, TypeError, ValueError) as error:  # Its text would quote the file.
         mark = getattr(error, "problem_mark", None)
-        place = f" See line {mark.line + 1}." if mark else ""
-        raise Error(f"--pod-template {file} is not one YAML document.{place}") from None
+        where = f" See line {mark.line + 1}." if mark else ""
+        raise Error(f"--pod-template {file} is not one YAML document.{where}") from None
     try:
-        template = _unwrapped(found)
+        template = _unwrapped(document)
         for fault in _faults(template):
             raise Error(f"--pod-template {file} {fault}.")
     except (AttributeError, KeyError, TypeError):
@@ -50,9 +55,9 @@ def read_template(file: Path) -> Manifest:
 
 
 def merged(ours: Manifest, theirs: Manifest) -> Manifest:
-    """Their values win, and a null of theirs removes a field."""
-    both = ours | {key: _merged_field(key, ours.get(key), each) for key, each in theirs.items()}
-    return {key: each for key, each in both.items() if each is not None}
+    """Merges two objects recursively. Their values win, and a null of theirs removes a field."""
+    both = ours | {key: _merged_field(key, ours.get(key), value) for key, value in theirs.items()}
+    return {key: value for key, value in both.items() if value is not None}
 
 
 def _merged_field(field: str, ours: object, theirs: object) -> object:
@@ -61,30 +66,36 @@ def _merged_field(field: str, ours: object, theirs: object) -> object:
     if not (isinstance(ours, list) and isinstance(theirs, list)):
         return theirs
     if field == "containers":
-        (own,), sidecars = ours, [each for each in theirs if not _is_ours(each)]
-        return [merged(own, next(filter(_is_ours, theirs), {})), *sidecars]
+        (our_container,) = ours
+        sidecars = [container for container in theirs if not _is_ours(container)]
+        return [merged(our_container, next(filter(_is_ours, theirs), {})), *sidecars]
     if key := _KEYS.get(field):
-        return list({each[key]: each for each in ours + theirs}.values())
-    return ours + [each for each in theirs if each not in ours]
+        return list({item[key]: item for item in ours + theirs}.values())
+    return ours + [item for item in theirs if item not in ours]
 
 
 def _is_ours(container: Manifest) -> bool:
+    """Whether a template's container means the training's own: it has that name, or none."""
     return container.get("name", CONTAINER) == CONTAINER
 
 
-def _unwrapped(found: Manifest) -> Manifest:
-    kind = found.pop("kind", "Pod")
-    found.pop("apiVersion", None)
+def _unwrapped(document: Manifest) -> Manifest:
+    """Returns the metadata and spec of a Pod or a PodTemplate."""
+    kind = document.pop("kind", "Pod")
+    document.pop("apiVersion", None)
     if kind not in ("Pod", "PodTemplate"):
         raise KeyError(kind)
-    template = found if kind == "Pod" else found["template"]
+    template = document if kind == "Pod" else document["template"]
     template.setdefault("metadata", {}).pop("name", None)  # A Pod's file must have one.
     template.setdefault("spec", {})
     return template
 
 
 def _faults(template: Manifest) -> Iterator[str]:
-    """Kubernetes itself checks the rest, when the job is submitted."""
+    """Yields what is wrong with a template.
+
+    Kubernetes checks the rest when the job is submitted.
+    """
     metadata = template["metadata"]
     spec = template["spec"]
     if unknown := sorted(template.keys() - {"metadata", "spec"}):
@@ -104,7 +115,7 @@ def _faults(template: Manifest) -> Iterator[str]:
             if not isinstance(part[name], list):
                 yield f"must give {name} as a list"
             if name in _KEYS and not all(
-                isinstance(e.get(_KEYS[name]), str | int) for e in part[name]
+                isinstance(item.get(_KEYS[name]), str | int) for item in part[name]
             ):
                 yield f"must give each of its {name} a {_KEYS[name]}"
     for container in (*containers, *spec.get("initContainers", [])):
@@ -115,19 +126,20 @@ def _container_faults(container: Manifest) -> Iterator[str]:
     variables = container.get("env", [])
     if _is_ours(container):
         yield from _fixed(container, _CONTAINER_FIELDS)
-        names = dict.fromkeys((each["name"] for each in variables), True)
+        names = dict.fromkeys((variable["name"] for variable in variables), True)
         yield from _fixed(names, dict.fromkeys(_VARIABLES, _COMMAND))
     elif "image" not in container:
         yield f"gives {container['name']} no image. To change the training's, name it {CONTAINER}"
-    for each in variables:
-        if each.get("value") and is_secret(each["name"], str(each["value"])):
+    for variable in variables:
+        if variable.get("value") and is_secret(variable["name"], str(variable["value"])):
             yield (
-                f"spells out {each['name']}, which would be kept with the job and shown in its "
+                f"spells out {variable['name']}, which would be kept with the job and shown in its "
                 "pods. Put it in the Secret of --secret, or use valueFrom"
             )
 
 
 def _fixed(part: Manifest, reasons: dict[str, str]) -> Iterator[str]:
+    """Yields a fault for each field of `reasons` that this part of the template sets."""
     for name, reason in reasons.items():
         if part.get(name, False) is not False:
             yield f"sets {name}, but {reason}. Leave it out"

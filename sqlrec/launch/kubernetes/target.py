@@ -1,4 +1,7 @@
-"""Where on Kubernetes a job's pods run. It is kept in the job's record."""
+"""The flags of `submit --on kubernetes`: where a job's pods run.
+
+They are kept in the job's record.
+"""
 
 import re
 from dataclasses import dataclass

@@ -1,4 +1,7 @@
-"""The few calls that a job makes to PAI, through Alibaba's SDK, with their failures put into words."""
+"""The few calls that a job makes to PAI-DLC, Alibaba Cloud's training service, through its SDK.
+
+Calls that fail for a passing reason are retried, and other failures are turned into messages.
+"""
 
 import itertools
 import logging
@@ -13,7 +16,7 @@ from sqlrec.launch.pai.request import Body
 from sqlrec.launch.pai.target import PaiTarget
 from sqlrec_runtime.errors import Error, require_extra
 
-PAUSES = (1.0, 2.0, 4.0, 8.0)  # Between the attempts at one call
+PAUSES = (1.0, 2.0, 4.0, 8.0)  # The seconds between the attempts at one call
 _CONNECT_MILLISECONDS = 5_000
 _READ_MILLISECONDS = 30_000
 _PAGE_SIZE = 100
@@ -26,8 +29,8 @@ class ApiError(Error):
     def __init__(self, message: str, status: int = 0, code: str = "") -> None:
         super().__init__(message)
         self.status = status  # 0 if there was no answer
-        self.may_have_acted = status == 0 or status >= 500
-        self.may_pass = self.may_have_acted or _is_throttled(status, code)
+        self.may_have_acted = status == 0 or status >= 500  # The call may have taken effect.
+        self.may_pass = self.may_have_acted or _is_throttled(status, code)  # A retry may work.
         # The gateway answers an unknown key with 404 too.
         is_missing = status == 404 or code.endswith("NotFound")
         self.is_not_found = is_missing and not code.startswith(_BAD_KEYS)
@@ -57,7 +60,10 @@ class Api:
         self._client = client.Client(config)
 
     def create_job(self, body: Body) -> str:
-        """Returns its id. The call takes no token against repeats, so the job's name serves as one."""
+        """Creates a job, and returns its id.
+
+        The call takes no idempotency token. So before a retry, the job is looked for by its name.
+        """
         request = self._models.CreateJobRequest().from_map(body)
         call = partial(self._client.create_job, request)
         pauses = list(PAUSES)
@@ -68,11 +74,13 @@ class Api:
                 if not (error.may_pass and pauses):
                     raise
                 time.sleep(pauses.pop(0))
-                if error.may_have_acted and (created := self.find_jobs(body["DisplayName"])):
-                    return created[0]["JobId"]
+                if error.may_have_acted:
+                    created = self.find_jobs(body["DisplayName"])
+                    if created:
+                        return created[0]["JobId"]
 
     def find_jobs(self, prefix: str) -> list[Body]:
-        """The workspace's jobs whose names start so."""
+        """Returns the workspace's jobs whose names start with `prefix`."""
         # Without a time, PAI lists only the last week's. The margin allows for a wrong clock.
         since = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self._target.submitted - _DAY))
         jobs: list[Body] = []
@@ -92,7 +100,7 @@ class Api:
         return [job for job in jobs if job["DisplayName"].startswith(prefix)]
 
     def get_job(self, job_id: str) -> Body | None:
-        """None if it has been deleted."""
+        """Returns the job, or None if it has been deleted."""
         request = self._models.GetJobRequest()
         try:
             return self._call("GetJob", partial(self._client.get_job, job_id, request))
@@ -108,7 +116,7 @@ class Api:
         self._call("DeleteJob", partial(self._client.delete_job, job_id))
 
     def pod_log(self, job_id: str, pod_id: str) -> list[str]:
-        """Its lines, or none if PAI does not give them."""
+        """Returns the lines of a pod's log, or none if PAI does not give them."""
         request = self._models.GetPodLogsRequest(max_lines=_LOG_LINES)
         with suppress(Error):
             call = partial(self._client.get_pod_logs, job_id, pod_id, request)
@@ -116,7 +124,7 @@ class Api:
         return []
 
     def last_event(self, job_id: str, pod_id: str | None) -> str:
-        """What PAI last had to say about a pod, or else about its job. It may be nothing."""
+        """Returns PAI's latest message about a pod, or else about its job, or else ''."""
         events = []
         with suppress(Error):
             if pod_id is not None:
@@ -158,6 +166,7 @@ def _is_throttled(status: int, code: str) -> bool:
 
 
 def _refusal(action: str, reply: Body, secrets: list[str]) -> ApiError:
+    """Returns the error for a reply that refuses a call, with `secrets` masked in its message."""
     status = reply["statusCode"]
     code = str(reply.get("Code", status))
     if code.startswith(_BAD_KEYS):  # The gateway's message may quote the request, with its token.

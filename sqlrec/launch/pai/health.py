@@ -1,4 +1,9 @@
-"""Reads from one of PAI's jobs whether it lives, is lost, or will never begin."""
+"""Judges from a job on PAI (Alibaba Cloud) whether its cluster runs, is lost, or cannot begin.
+
+The launcher polls this for one *start* of the cluster, and starts the cluster again after a loss. A
+*dispensable* pod, such as a worker beside parameter servers, is replaced by PAI while training goes
+on. PAI gives no exit codes, so they are read from the pods' logs.
+"""
 
 import time
 from dataclasses import dataclass
@@ -18,7 +23,7 @@ _SUCCEEDED = ("Succeeded", "SucceededReserving")
 ENDED = (*_FAILED, *_SUCCEEDED, "Stopped")
 _ROLES = {pod_type.lower(): role for role, pod_type in POD_TYPES.items()}
 _NEVER = "9999"  # Sorts after any time
-_KILLED = 137
+_KILLED = 137  # A shell's exit code for SIGKILL
 _NO_SUCH_COMMAND = 127
 _SUSPECTS = 5  # How many logs of failed pods are read
 _LOG_SECONDS = 15.0  # PAI may report a pod's end before the last lines of its log.
@@ -36,6 +41,7 @@ class Health:
     def __init__(
         self, api: Api, job_id: str, shape: Shape, patience: float, emit: Listener
     ) -> None:
+        """`patience` is the seconds that the pods may take to start."""
         self._api = api
         self._job_id = job_id
         self._shape = shape
@@ -44,11 +50,14 @@ class Health:
         self._began = time.monotonic()
         self._failed_at: float | None = None
         self._uids: dict[str, str | None] = {}  # Of the pods that have run, by their ids
-        self._told: set[str] = set()
+        self._reported: set[str] = set()
         self.has_started = False
 
     def loss(self, job: Body | None) -> str | None:
-        """What calls for a new start, if anything does. Raises if none would help."""
+        """Returns the reason to start the cluster again, or None.
+
+        Raises if a restart would not help.
+        """
         if job is None:
             raise Error(f"Someone has deleted the job {self._job_id} from PAI.")
         status = job["Status"]
@@ -76,7 +85,7 @@ class Health:
                 return f"{_title(pod)} was replaced by PAI"
             if is_replaced or pod in failed:
                 text = f"{_title(pod)} was lost. It starts again, and training goes on."
-                self._tell(text, warning=True)
+                self._report_once(text, warning=True)
         if not self.has_started:
             self._check_start(job, pods)
         return None
@@ -85,13 +94,13 @@ class Health:
         return is_dispensable(_role(pod), self._shape)
 
     def _is_replaced(self, pod: Body) -> bool:
-        """After a preemption, PAI may start a pod anew under its old id."""
+        """Whether PAI has started the pod anew under its old id, as it may after a preemption."""
         if pod.get("Status") != "Running":
             return False
         return self._uids.setdefault(pod["PodId"], pod.get("PodUid")) != pod.get("PodUid")
 
     def _blame(self, job: Body, failed: list[Body]) -> str | None:
-        """Names the pod that failed by itself. None while the logs are worth waiting for."""
+        """Says which pod failed first, and how. Returns None while its log is worth waiting for."""
         if self._failed_at is None:
             self._failed_at = time.monotonic()
         suspects = sorted(failed, key=self._blame_order)[:_SUSPECTS]
@@ -104,7 +113,9 @@ class Health:
                     f"The image cannot run sqlrec ({ending.last_message}). "
                     "Give --image one that is built from the Dockerfile."
                 )
-        cause = min(endings, key=lambda each: (self._blame_order(each.pod), each.code == PEER_LOST))
+        cause = min(
+            endings, key=lambda ending: (self._blame_order(ending.pod), ending.code == PEER_LOST)
+        )
         title = _title(cause.pod)
         if _is_evicted(cause.pod):
             return f"{title} was evicted"
@@ -118,10 +129,11 @@ class Health:
         return ending_text(title, cause.code, cause.last_message)
 
     def _blame_order(self, pod: Body) -> tuple[bool, str]:
-        """The first end causes the others, and a dispensable pod's ends no training."""
+        """Sorts causes first: the earliest end causes the others, but never a dispensable pod's."""
         return self._is_dispensable(pod), pod.get("GmtFinishTime") or _NEVER
 
     def _ending(self, pod: Body) -> _Ending:
+        """Reads a pod's exit code, and the line before it, from its log."""
         lines = [line.strip() for line in self._api.pod_log(self._job_id, pod["PodId"])]
         lines = list(filter(None, lines))
         for index in reversed(range(len(lines))):
@@ -131,11 +143,12 @@ class Health:
         return _Ending(pod, None, "")
 
     def _check_start(self, job: Body, pods: list[Body]) -> None:
+        """Sets `has_started`, and raises if the time for starting is up."""
         waiting = [pod for pod in pods if pod.get("Status", "Pending") == "Pending"]
         self.has_started = len(pods) - len(waiting) >= sum(self._shape.counts.values())
         if self.has_started:
             return
-        self._tell(f"PAI's job is in the state {job['Status']}.")
+        self._report_once(f"PAI's job is in the state {job['Status']}.")
         if time.monotonic() - self._began > self._patience:
             pod_id = waiting[0]["PodId"] if waiting else None
             cause = self._api.last_event(self._job_id, pod_id).rstrip(". ") or _reason(job)
@@ -144,9 +157,9 @@ class Health:
                 f"PAI's job is in the state {job['Status']} ({cause}). {_SLOW_ADVICE}"
             )
 
-    def _tell(self, text: str, warning: bool = False) -> None:
-        if text not in self._told:
-            self._told.add(text)
+    def _report_once(self, text: str, warning: bool = False) -> None:
+        if text not in self._reported:
+            self._reported.add(text)
             self._emit(Notice(text, warning=warning))
 
 
@@ -155,7 +168,7 @@ def _role(pod: Body) -> str:
 
 
 def _title(pod: Body) -> str:
-    """A pod's id ends in its index, as in dlc123-worker-0."""
+    """Returns the pod's name for a message. Its id ends in its index, as in dlc123-worker-0."""
     index = pod["PodId"].rpartition("-")[2]
     return title_of((_role(pod), int(index))) if index.isdecimal() else f"The pod {pod['PodId']}"
 

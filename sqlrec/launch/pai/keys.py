@@ -1,4 +1,8 @@
-"""The keys with which this machine calls PAI. They never reach a pod."""
+"""The access keys with which this machine calls PAI (Alibaba Cloud). They never reach a pod.
+
+They are fixed keys from the environment, or the temporary keys of a role in RAM, Alibaba's access
+management.
+"""
 
 from importlib import import_module
 
@@ -15,7 +19,7 @@ _ROLES = {
 
 
 class Keys:
-    """Only what a variable names is used. The SDK's own search would ask a metadata service."""
+    """The credentials that a variable names. The SDK's own search would ask a metadata service."""
 
     def __init__(self) -> None:
         client = import_module("alibabacloud_credentials.client")
@@ -27,7 +31,7 @@ class Keys:
             raise self._failure(error) from None
 
     def current_secrets(self) -> list[str]:
-        """What no message may show. A role's keys are renewed here when they are due."""
+        """Returns the keys, for masking in messages. A role's keys are renewed here when due."""
         try:
             keys = self.credentials.get_credential()
         except Exception as error:
@@ -35,7 +39,7 @@ class Keys:
         return list(filter(None, (keys.access_key_id, keys.access_key_secret, keys.security_token)))
 
     def _failure(self, error: Exception) -> Error:
-        """The library's own text may quote a reply, and so a key."""
+        """Returns an error without the library's own text, which may quote a reply, and so a key."""
         return Error(
             f"Cannot get keys for PAI through {self._source} ({type(error).__name__}). "
             "Check that variable, and the role."
@@ -43,7 +47,7 @@ class Keys:
 
 
 def _settings() -> tuple[str, dict[str, str]]:
-    """The variable that is used, and the library's settings for it."""
+    """Returns the name of the variable that is used, and the library's settings for it."""
     key_id = variable("ALIBABA_CLOUD_ACCESS_KEY_ID")
     secret = variable("ALIBABA_CLOUD_ACCESS_KEY_SECRET")
     if key_id and secret:

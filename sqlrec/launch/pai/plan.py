@@ -1,4 +1,7 @@
-"""The jobs that a script's trainings would create on PAI, and what would keep them from running."""
+"""The requests that a script's trainings would send to PAI, built before a job is submitted.
+
+Building them refuses options that would keep the pods from running. `submit --dry-run` prints them.
+"""
 
 import json
 from collections.abc import Iterator
@@ -36,10 +39,14 @@ class PaiPlan:
                 raise statement.source.error(fault, statement.model_type.span)
             name = training.name(STAND_IN_START)
             self._requests.append(job_request(target, training, name, Shape.of(training.options)))
-        roles = {role for _, each in plan.trainings for role in Shape.of(each.options).counts}
-        for role in sorted(target.instance_types.keys() - roles - {ALL_ROLES}):
+        roles: set[str] = set()
+        for _, training in plan.trainings:
+            roles.update(Shape.of(training.options).counts)
+        unused = target.instance_types.keys() - roles - {ALL_ROLES}
+        if unused:
             raise Error(
-                f"No training of the script has the role {role}. Leave its --instance-type out."
+                f"No training of the script has the role {min(unused)}. "
+                "Leave its --instance-type out."
             )
         self.warnings = plan.warnings
 
@@ -52,6 +59,7 @@ class PaiPlan:
         return self._target
 
     def _instance_faults(self, training: Training) -> Iterator[str]:
+        """Yields what is wrong with a training's options under --instance-type."""
         for role in Shape.of(training.options).counts:
             prefix = option_prefix(role)
             if self._target.instance_type(role) is None:
@@ -67,6 +75,7 @@ class PaiPlan:
 
 
 def _quota_faults(training: Training) -> Iterator[str]:
+    """Yields what is wrong with a training's options under --quota."""
     for role in Shape.of(training.options).counts:
         asked = training.resources(role)
         if not (asked.cpu and asked.memory):

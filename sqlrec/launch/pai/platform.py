@@ -1,4 +1,8 @@
-"""PAI, as the launcher sees it. Each start of a cluster is one of PAI's jobs."""
+"""Alibaba Cloud's PAI as a `Platform` (pods/platform.py), on which the launcher runs pods.
+
+Each start of a training's cluster is one job on PAI. `job` names a job of sqlrec, and `job_id` one
+of PAI's.
+"""
 
 import time
 from contextlib import suppress
@@ -32,7 +36,7 @@ class Pai:
         return _Start(self._api, name, job_id, health)
 
     def remove(self, job: str) -> None:
-        """The jobs are stopped, and stay in PAI's console with their logs."""
+        """Stops all of a job's jobs on PAI. They stay in PAI's console with their logs."""
         for job_id in sorted(_unended(self._api, name_prefix(job)) | self._created):
             _stop(self._api, job_id)
         self._created.clear()
@@ -62,17 +66,18 @@ class _Start:
         return self._health.loss(self._job)
 
     def await_end(self) -> None:
-        """So that PAI records a success, and not a job that was stopped."""
+        """Waits for PAI's job to end by itself, so that PAI records a success and not a stop."""
         with suppress(Error):
             _ends_within(self._api, self._job_id, _FINISHING_SECONDS)
 
 
 def _unended(api: Api, prefix: str) -> set[str]:
+    """Returns the ids of PAI's jobs that have not ended and whose names start with `prefix`."""
     return {job["JobId"] for job in api.find_jobs(prefix) if job["Status"] not in ENDED}
 
 
 def _stop(api: Api, job_id: str) -> None:
-    """Returns once its pods are gone, since they could still write a checkpoint."""
+    """Stops a job, and waits until its pods are gone, since they could still write a checkpoint."""
     status = _status(api, job_id)
     if status is None or status in ENDED:
         return

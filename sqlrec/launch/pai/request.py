@@ -1,4 +1,7 @@
-"""The body of a CreateJob call. Whoever may see the job can read all of it, so it holds no key."""
+"""Builds the body of PAI's CreateJob call, for one start of a training's cluster.
+
+Whoever may see the job can read all of it, so it holds no access key.
+"""
 
 import math
 import shlex
@@ -23,7 +26,7 @@ def job_request(target: PaiTarget, training: Training, name: str, shape: Shape) 
         "JobType": "TFJob",
         # Beside servers, the workers end before the chief has reported its result.
         "SuccessPolicy": "ChiefWorker" if shape.servers else "AllWorkers",
-        "JobSpecs": [_role(target, training, shape, role) for role in shape.counts],
+        "JobSpecs": [_role_spec(target, training, shape, role) for role in shape.counts],
         "UserCommand": _shell_command(training.command(name, shape)),
         "Envs": training.variables | target.store_variables,
         "CredentialConfig": _credentials(target),
@@ -37,17 +40,20 @@ def job_request(target: PaiTarget, training: Training, name: str, shape: Shape) 
 
 
 def _shell_command(command: list[str]) -> str:
-    """It runs in a new folder, since the image's user may not own the one that PAI starts in."""
+    """Returns a shell line that runs the command and logs its exit code.
+
+    It runs in a new folder, since the image's user may not own the one that PAI starts in.
+    """
     run = f'cd "$(mktemp -d)" && {shlex.join(command)}'
     return f'code=0; {run} || code=$?; echo "{EXIT_LINE}$code" >&2; exit $code'
 
 
-def _role(target: PaiTarget, training: Training, shape: Shape, role: str) -> Body:
+def _role_spec(target: PaiTarget, training: Training, shape: Shape, role: str) -> Body:
     spec = {
         "Type": POD_TYPES[role],
         "PodCount": shape.counts[role],
         "Image": target.image,
-        # The others must all start again together, which the front sees to.
+        # If any other pod is lost, the whole cluster must start again, which the launcher does.
         "RestartPolicy": "OnFailure" if is_dispensable(role, shape) else "Never",
     }
     if not target.quota:

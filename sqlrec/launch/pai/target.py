@@ -1,4 +1,7 @@
-"""Where on PAI a job's pods run, and as whom. It is kept in the job's record, and holds no key."""
+"""The flags of `submit --on pai`: where on Alibaba Cloud's PAI a job's pods run, and as whom.
+
+They are kept in the job's record, and hold no access key.
+"""
 
 import os
 import re
@@ -12,7 +15,8 @@ from sqlrec_runtime.errors import Error
 _ENDPOINT_VARIABLE = "SQLREC_PAI_ENDPOINT"
 ALL_ROLES = "all"
 _ROLES = ("chief", "worker", "ps", "evaluator")
-# No message repeats a value: it may be a key, given by mistake.
+# For each setting, its pattern and its description. No message repeats a value, which may be a key
+# that was given by mistake.
 _FORMS = {
     "--workspace": (r"[\w-]+", "a workspace's id, such as 12345"),
     "--ram-role": (r"acs:ram::\d+:role/[\w.-]+", "an ARN, such as acs:ram::12345:role/trainer"),
@@ -69,7 +73,7 @@ class PaiTarget:
         )
 
     def instance_type(self, role: str) -> str | None:
-        """The chief's is by default a worker's."""
+        """Returns a role's instance type. The chief's is by default a worker's."""
         names = (role, option_prefix(role), ALL_ROLES)
         return next(filter(None, map(self.instance_types.get, names)), None)
 
@@ -93,10 +97,10 @@ def _endpoint(region: str) -> str:
     return _checked(_ENDPOINT_VARIABLE, endpoint.rstrip("/"))
 
 
-def _types_by_role(given: Sequence[str]) -> dict[str, str]:
-    """Each is TYPE, for all roles, or ROLE=TYPE."""
+def _types_by_role(texts: Sequence[str]) -> dict[str, str]:
+    """Parses the values of --instance-type. Each is TYPE, for all roles, or ROLE=TYPE."""
     types: dict[str, str] = {}
-    for text in given:
+    for text in texts:
         role, has_role, instance_type = text.rpartition("=")
         if not has_role:
             role = ALL_ROLES
@@ -109,6 +113,7 @@ def _types_by_role(given: Sequence[str]) -> dict[str, str]:
 
 
 def _store_variables(pai_region: str | None) -> dict[str, str]:
+    """Returns the variables that tell pods where OSS is, preferring its internal endpoint."""
     from sqlrec_runtime.store.oss import endpoint_and_region  # It loads oss2.
 
     endpoint, region = endpoint_and_region()

@@ -1,9 +1,10 @@
-"""Puts a pod's exit code into words."""
+"""Puts the exit code of a training pod into words, for the messages of Kubernetes and PAI alike."""
 
 from sqlrec_runtime.spec.cluster import PEER_LOST, STORE_LOST
 
 
 def ending_text(title: str, code: int, last_message: str) -> str:
+    """Returns a clause such as 'The worker 1 lost a peer'. `title` names the pod."""
     if code == PEER_LOST:
         return f"{title} lost a peer"
     words = f" ({last_message[:300]})" if last_message else ""

@@ -1,4 +1,8 @@
-"""What `submit` settles before a job exists: that its trainings can run in pods."""
+"""Checks, before `submit` creates a job, that its script's trainings can run in pods.
+
+These checks hold for Kubernetes and PAI alike. No job exists yet, so names use stand-ins for the
+ids of the job and of the cluster's start.
+"""
 
 from dataclasses import dataclass
 
@@ -31,13 +35,18 @@ def plan_trainings(
     platform: str,
     schemes: tuple[str, ...],
 ) -> Plan:
-    """`schemes` are those of the stores that the platform's pods can reach, such as oss://."""
+    """Returns the script's trainings and their warnings. Raises if one cannot run in pods.
+
+    `schemes` are those of the stores that the platform's pods can reach, such as oss://.
+    """
     if problem := _unreachable(settings.models, schemes):
         examples = " or ".join(f"{scheme}bucket/prefix" for scheme in schemes)
         raise Error(f"{problem} Give --models {examples}.")
-    # The parts of a stage in a folder are uploaded with the job.
-    if _is_bucket(settings.stage or "") and (problem := _unreachable(settings.stage, schemes)):
-        raise Error(f"{problem} Give --stage a folder, or an {' or '.join(schemes)} bucket.")
+    # A stage in a local folder is no problem, since its files are uploaded with the job.
+    if _is_bucket(settings.stage or ""):
+        problem = _unreachable(settings.stage, schemes)
+        if problem:
+            raise Error(f"{problem} Give --stage a folder, or an {' or '.join(schemes)} bucket.")
     plan = Plan([], [])
     for number, statement in enumerate(statements, 1):
         if isinstance(statement, syntax.Training):
@@ -57,6 +66,7 @@ def _is_bucket(location: str) -> bool:
 
 
 def _unreachable(location: str | None, schemes: tuple[str, ...]) -> str | None:
+    """Returns why the pods cannot reach a location, or None if they can."""
     if not location or location.lower().startswith(schemes):
         return None
     if _is_bucket(location):

@@ -1,4 +1,6 @@
-"""What the launcher needs of whatever runs the pods."""
+"""The interface that the launcher (launcher.py) needs of a platform that runs pods: Kubernetes or
+PAI.
+"""
 
 from typing import Protocol
 
@@ -22,14 +24,18 @@ class Start(Protocol):
         """Asks the platform for the pods' state. If that fails, it may be asked again."""
 
     def loss(self) -> str | None:
-        """What in that state calls for a new start, if anything does. Raises if none would help."""
+        """Returns the reason in that state to start again, or None.
+
+        Raises if that would not help.
+        """
 
     def await_end(self) -> None:
         """Called once the program has finished, before the pods are removed."""
 
 
 class Platform(Protocol):
-    def start(self, training: Training, name: str, shape: Shape, emit: Listener) -> Start: ...
+    def start(self, training: Training, name: str, shape: Shape, emit: Listener) -> Start:
+        """Creates the pods of one start, under a name that no other start has."""
 
     def remove(self, job: str) -> None:
         """Ends all pods of a job, also those that an earlier front has started."""

@@ -1,4 +1,8 @@
-"""One statement's training in pods: its names, and what each role runs and asks for."""
+"""Describes one statement's training in pods: its names, and what each role runs and asks for.
+
+A role is chief, worker, ps (parameter server) or evaluator. Kubernetes and PAI both build their
+requests from this.
+"""
 
 from dataclasses import astuple, dataclass
 
@@ -9,7 +13,10 @@ from sqlrec_runtime.spec.options.shared import ClusterOptions
 
 @dataclass(frozen=True)
 class Resources:
-    """In the units of the statement's options. None where it does not say."""
+    """What one pod asks for, in the units of the statement's options.
+
+    None where it does not say.
+    """
 
     cpu: int | None  # Hundredths of a core
     gpu: int | None  # Hundredths of a GPU
@@ -18,9 +25,9 @@ class Resources:
 
 @dataclass(frozen=True)
 class Training:
-    models: str
-    job: str
-    statement: int
+    models: str  # The location of the model store
+    job: str  # The job's id
+    statement: int  # The statement's number in the script
     options: ClusterOptions
 
     @property
@@ -29,6 +36,7 @@ class Training:
 
     @property
     def place(self) -> str:
+        """The prefix in the store through which the pods get their files and report back."""
         return f"{place_of(self.models, self.job)}/{self.statement}"
 
     @property
@@ -37,11 +45,11 @@ class Training:
         return {"SQLREC_JOB_ID": self.id, PLACE_VARIABLE: self.place}
 
     def name(self, start: str) -> str:
-        """Each start has its own name, so a pod that is left over cannot join the next."""
+        """Returns the name of one start of the cluster, so a leftover pod cannot join the next."""
         return f"{name_prefix(self.job)}{self.statement}-{start}"
 
     def command(self, name: str, shape: Shape, role: str | None = None) -> list[str]:
-        """Without a role, the pod reads its own from the platform's TF_CONFIG."""
+        """Returns a pod's command. Without a role, the pod reads its own from TF_CONFIG."""
         command = ["python", "-P", "-m", "sqlrec_runtime.cluster.pod", name]
         if role is not None:
             command.append(role)
