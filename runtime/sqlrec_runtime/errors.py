@@ -1,4 +1,7 @@
-"""The base of every error that a user can cause, and help with wording one."""
+"""The base class of every error that a user can cause, and helpers for wording messages.
+
+Every message passes through `redact`, which hides passwords and access keys.
+"""
 
 import difflib
 import re
@@ -8,6 +11,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
 
+# In each alternative, the group is the text before the secret, which is kept.
 _SECRET = re.compile(
     # The user's name may be an email address.
     r"""(://[^\s:/@'"]{0,256}(?:@[^\s:/@'"]{1,256}(?!:\d+[/?]))?:)[^\s'"]{1,256}(?=@)"""
@@ -26,12 +30,13 @@ _SECRET = re.compile(
 _ADDRESS = re.compile(
     r"""^((?:\\\w+\s+)?['"]?[\w+]+://[^\s:/@]*:)(?!\d+/).+(?=@[^@\s]*$)""", re.MULTILINE
 )
+# Access keys in a store's URL: before an @, or in a query string
 _STORE_KEYS = re.compile(
     r"""(\b(?:s3|oss)://)(?:[^\s/:'"]*:[^\s@'"]*(?=@)|([^\s?'"]*\?)[^\s'"]+)"""
 )
 _SECRET_NAME = re.compile(r"passw|(^|_)(pass|pwd?)$|secret|token$|(access|api)_?key", re.IGNORECASE)
 
-NOT_SAVED = ", so no version was saved"
+NOT_SAVED = ", so no version was saved"  # A clause for the messages of failed trainings
 
 
 class Error(Exception):
@@ -47,7 +52,11 @@ class RequestError(Error):
 
 @contextmanager
 def blamed_on_request() -> Iterator[None]:
-    """For code that reads only what the request gave, so that its errors can quote nothing else."""
+    """Turns any `Error` in the block into a `RequestError`.
+
+    Use it only around code that reads nothing but the request, so that its errors can quote nothing
+    else.
+    """
     try:
         yield
     except RequestError:
@@ -57,25 +66,27 @@ def blamed_on_request() -> Iterator[None]:
 
 
 def redact(text: str) -> str:
-    """Hide the passwords of URLs, connection strings and SQL."""
+    """Replaces the passwords and keys in URLs, connection strings and SQL with ***."""
     text = _STORE_KEYS.sub(r"\1\2***", _ADDRESS.sub(r"\1***", text))
     return _SECRET.sub(lambda match: f"{''.join(match.groups(''))}***", text)
 
 
 def is_secret(variable: str, value: str) -> bool:
+    """Whether a variable's name or value suggests that it holds a secret."""
     return bool(_SECRET_NAME.search(variable)) or redact(value) != value
 
 
 def closest(word: str, candidates: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """Returns the candidate that `word` is most likely a misspelling of, or None."""
     by_folded = {candidate.casefold(): candidate for candidate in candidates}
     matches = difflib.get_close_matches(word.casefold()[:200], by_folded, cutoff=cutoff)
-    # Swapped letters first
+    # Matches that only have their letters swapped come first.
     matches.sort(key=lambda match: sorted(match) != sorted(word.casefold()))
     return by_folded[matches[0]] if matches else None
 
 
 def suggest(word: str, candidates: Iterable[str]) -> str:
-    """A sentence to end a message with: the likely spelling, or else the choices."""
+    """Returns a sentence to end a message with: the likely spelling, or else the choices."""
     names = list(candidates)
     if match := closest(word, names):
         return f" Did you mean {match}?"
@@ -83,20 +94,28 @@ def suggest(word: str, candidates: Iterable[str]) -> str:
 
 
 def listing(items: Iterable[object], limit: int = 8) -> str:
+    """Joins the first `limit` items with commas, and says how many more there are."""
     texts = [str(item) for item in items]
     more = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + more
 
 
 def count_of(number: int, noun: str) -> str:
+    """Returns a count with its noun, such as '1 row' or '1,200 rows'."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def with_article(name: str) -> str:
-    return f"{'an' if name.upper().startswith((*'AEIO', 'FM', 'XG', 'XD', 'MM')) else 'a'} {name}"
+    """Puts 'a' or 'an' before a name. Names such as FM and XGBoost are spoken as letters."""
+    starts_with_vowel = name.upper().startswith((*"AEIO", "FM", "XG", "XD", "MM"))
+    return f"an {name}" if starts_with_vowel else f"a {name}"
 
 
 def require_extra(module: str, extra: str, user: str) -> None:
+    """Raises unless an optional package is installed.
+
+    `user` is a plural: the things that need it.
+    """
     if find_spec(module) is None:
         raise Error(f"{user} need the package {module}. Install it: pip install 'sqlrec[{extra}]'")
 

@@ -1,4 +1,4 @@
-"""How much memory there is, and giving back what is free."""
+"""Measures memory, in bytes, and tunes the allocators so that freed memory goes back to the system."""
 
 import ctypes
 import os
@@ -14,6 +14,7 @@ _KEPT_BYTES = 2**22
 
 
 def memory_limit() -> int:
+    """Returns the machine's memory, or the container's limit if that is lower."""
     limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     for file in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):
@@ -28,7 +29,9 @@ def resident_memory() -> int:
 
 
 def free_memory() -> int:
-    """What this process may still take: its limit less its own pages, or what the machine has left."""
+    """Returns what this process may still take: its limit less its use, or what the machine has
+    left.
+    """
     free = memory_limit() - resident_memory()
     with suppress(OSError):
         available = Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0]
@@ -37,7 +40,7 @@ def free_memory() -> int:
 
 
 def use_one_heap() -> None:
-    """For a process with many threads, each of which would otherwise keep what it has freed."""
+    """Makes all threads share one heap, since each would otherwise keep what it has freed."""
     import pyarrow as pa
 
     pa.set_memory_pool(pa.system_memory_pool())
@@ -50,7 +53,10 @@ def use_one_heap() -> None:
 
 
 def return_free_memory() -> None:
-    """Allocators keep what was freed, for the next phase, which will ask for other sizes."""
+    """Gives freed memory back to the system.
+
+    Allocators keep it for reuse, but the next phase of the work will ask for other sizes.
+    """
     import pyarrow as pa
 
     pa.default_memory_pool().release_unused()

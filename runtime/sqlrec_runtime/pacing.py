@@ -8,13 +8,19 @@ _pacer: ContextVar[Callable[[], None] | None] = ContextVar("pacer", default=None
 
 
 def give_way() -> None:
-    """Call this between steps, while no lock is held. Outside `paced_by` it does nothing."""
+    """Lets the server pause or cancel the current request here.
+
+    Call it between steps, while no lock is held. Outside `paced_by` it does nothing.
+    """
     if (pacer := _pacer.get()) is not None:
         pacer()
 
 
 def is_paced() -> bool:
-    """Paced work should take small steps, so that it gives way often and holds little memory."""
+    """Whether this thread runs within `paced_by`.
+
+    Paced work should take small steps, so that it gives way often and holds little memory.
+    """
     return _pacer.get() is not None
 
 

@@ -1,4 +1,7 @@
-"""Works ahead on threads. Arrow, NumPy and the models' libraries release the interpreter's lock."""
+"""Maps a function over items on a few threads, and yields the results in order.
+
+Threads are enough, because Arrow, NumPy and the models' libraries release the interpreter's lock.
+"""
 
 import os
 from collections import deque
@@ -12,13 +15,14 @@ Output = TypeVar("Output")
 CORES = os.cpu_count() or 1
 # The variable that Arrow, BLAS and XGBoost go by. Spark sets it for each of its tasks.
 _ASKED = os.environ.get("OMP_NUM_THREADS", "")
-THREADS = min(int(_ASKED) if _ASKED.isdecimal() and int(_ASKED) else CORES, 4)
+_MAX_THREADS = 4
+THREADS = min(int(_ASKED) if _ASKED.isdecimal() and int(_ASKED) else CORES, _MAX_THREADS)
 
 
 def in_order(
     function: Callable[[Item], Output], items: Iterable[Item], threads: int | None = None
 ) -> Generator[Output, None, None]:
-    """Like map, with only a few results waiting at a time."""
+    """Like `map` on threads. It works only a few items ahead, which bounds the memory in use."""
     if threads is None and THREADS == 1:
         yield from map(function, items)
         return
@@ -39,7 +43,7 @@ def in_order(
 def on_all_cores(
     function: Callable[[Item], Output], items: Sequence[Item]
 ) -> Generator[Output, None, None]:
-    """As `in_order`, for work that multiplies matrices: BLAS starts no further threads."""
+    """Like `in_order`, for work that multiplies matrices: BLAS is kept from starting more threads."""
     if len(items) < 2:
         yield from map(function, items)
         return

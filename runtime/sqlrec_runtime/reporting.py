@@ -1,4 +1,7 @@
-"""Where the runtime's events go: to the worker's pipe, or in a program run alone to stderr."""
+"""Sends the runtime's progress updates to the current listener, or prints them if there is none.
+
+A worker sets a listener that writes to its pipe. A generated program that is run by hand has none.
+"""
 
 import sys
 import time
@@ -13,6 +16,7 @@ _listener: Listener | None = None
 
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
+    """Within the block, `emit` sends updates to `listener`."""
     global _listener
     previous = _listener
     _listener = listener
@@ -23,12 +27,12 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 @contextmanager
-def filtering(shown: Callable[[Update], Update | None]) -> Iterator[None]:
-    """Within the block, only what `shown` makes of an event goes on."""
+def filtering(transform: Callable[[Update], Update | None]) -> Iterator[None]:
+    """Within the block, each update is replaced by `transform(update)`, or dropped if that is None."""
     outer = _print if _listener is None else _listener
 
-    def listener(event: Update) -> None:
-        if (changed := shown(event)) is not None:
+    def listener(update: Update) -> None:
+        if (changed := transform(update)) is not None:
             outer(changed)
 
     with listening(listener):
@@ -39,29 +43,29 @@ def has_listener() -> bool:
     return _listener is not None
 
 
-def emit(event: Update) -> None:
-    (_print if _listener is None else _listener)(event)
+def emit(update: Update) -> None:
+    (_print if _listener is None else _listener)(update)
 
 
 def tell_budget(seconds: float) -> None:
-    """For a training that takes a default time, which the user may not expect."""
+    """Announces a training's default time limit, which the user may not expect."""
     emit(Notice(f"This may take up to {seconds:,.0f} s. train.seconds sets another limit."))
 
 
-def _print(event: Update) -> None:
-    if isinstance(event, Notice):
-        print(("Warning: " if event.warning else "") + event.text, file=sys.stderr)
-    elif isinstance(event, Started):
-        print(f"{event.phase}…", file=sys.stderr)
-    elif isinstance(event, Finished):
-        for row in event.result.get("results", [event.result]):
+def _print(update: Update) -> None:
+    if isinstance(update, Notice):
+        print(("Warning: " if update.warning else "") + update.text, file=sys.stderr)
+    elif isinstance(update, Started):
+        print(f"{update.phase}…", file=sys.stderr)
+    elif isinstance(update, Finished):
+        for row in update.result.get("results", [update.result]):
             print(", ".join(f"{name}: {value}" for name, value in row.items()))
 
 
 class Meter:
-    """Reports a phase's progress, a few times a second and at its end.
+    """Reports a phase's progress in rows, a few times a second and at its end.
 
-    If `repeats`, `total` is one epoch of an unknown number.
+    If `repeats`, then `total` is the rows of one epoch, and the number of epochs is not known.
     """
 
     def __init__(self, phase: str, total: int, done: int = 0, repeats: bool = False) -> None:

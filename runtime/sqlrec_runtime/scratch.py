@@ -1,4 +1,7 @@
-"""Folders for work in progress. One that a killed process left is cleared by a later one."""
+"""Scratch folders for work in progress, which are removed after use.
+
+A folder is locked while it is in use, so a later process can clear one that a killed process left.
+"""
 
 import fcntl
 import os
@@ -20,7 +23,10 @@ _QUOTED_PATH = re.compile(r"""(?<=\s)["']([^"']*/[^"']*)["']""")
 
 @contextmanager
 def scratch_folder(jobs: Path | None = None) -> Iterator[Path]:
-    """A folder for the block: under `jobs` if that can be written, or else a temporary one."""
+    """Yields a new folder under `jobs` if that can be written, or else in the temporary directory.
+
+    An error of a full disk within the block is reworded to say where to free space.
+    """
     parent = Path(tempfile.gettempdir())
     prefix = "sqlrec-scratch-"
     setting = "TMPDIR"
@@ -57,12 +63,15 @@ def says_disk_is_full(message: str) -> bool:
 
 @contextmanager
 def held_folder(parent: Path, prefix: str) -> Iterator[Path]:
-    """A new folder, locked while in use. The system frees the lock of a killed process."""
-    for other in parent.glob(f"{prefix}*"):
+    """Yields a new, locked folder, after clearing the unlocked ones that have the same prefix.
+
+    The system frees the lock of a killed process, so its folder counts as unlocked.
+    """
+    for leftover in parent.glob(f"{prefix}*"):
         with suppress(OSError):
-            if time.time() - other.stat().st_mtime > _GRACE_SECONDS:
-                with _locked(other):
-                    shutil.rmtree(other)
+            if time.time() - leftover.stat().st_mtime > _GRACE_SECONDS:
+                with _locked(leftover):
+                    shutil.rmtree(leftover)
     folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
     try:
         with _locked(folder):

@@ -1,9 +1,11 @@
-"""A process that keeps its libraries loaded and runs programs, one after another.
+"""The worker: a process that keeps its libraries loaded and runs generated programs, one at a time.
 
     python -m sqlrec_runtime.worker EVENTS_FD
 
-Each line of stdin names a program, or a model whose libraries to load ahead. When stdin
-closes the front is gone, and the worker exits at once, whatever it is doing.
+The front (the user's process) starts it. Each line of stdin is a JSON request, which names a program
+to run, or a model whose libraries to load ahead. Progress updates are written as JSON lines to the
+file descriptor EVENTS_FD. When stdin closes the front is gone, and the worker exits at once, whatever
+it is doing.
 """
 
 import gc
@@ -28,7 +30,8 @@ from sqlrec_runtime.store.locations import store_variables
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, lambda *_: None)  # One that comes too late for its search
+    # A search handles SIGINT while it runs. One that arrives after the search has ended is ignored.
+    signal.signal(signal.SIGINT, lambda *_: None)
     requests: queue.SimpleQueue[str] = queue.SimpleQueue()
     threading.Thread(target=_read_requests, args=(requests,), daemon=True).start()
     with os.fdopen(int(sys.argv[1]), "w", buffering=1) as pipe:
@@ -51,7 +54,7 @@ def _read_requests(requests: "queue.SimpleQueue[str]") -> None:
 
 
 def warm_up(model: str = "DeepFM") -> None:
-    """Loads what the training of such a model needs."""
+    """Imports the libraries that training this type of model needs."""
     # These take a while to import, and a worker that only scores is spared the first.
     import sqlrec_runtime.tasks.training.train  # noqa: F401
     from sqlrec_runtime.catalog.loading import family_of
@@ -62,11 +65,12 @@ def warm_up(model: str = "DeepFM") -> None:
 
 
 def _run(request: dict[str, Any], pipe: TextIO) -> None:
-    def send(event: events.Update) -> None:
-        pipe.write(events.to_json(event) + "\n")
+    def send(update: events.Update) -> None:
+        pipe.write(events.to_json(update) + "\n")
 
     os.environ["SQLREC_JOB_ID"] = request["job"]
     os.environ["SQLREC_RESUMABLE"] = request["resumable"]
+    # The front's current variables replace those of an earlier request.
     for name in store_variables():
         del os.environ[name]
     os.environ.update(request["store_variables"])
@@ -74,7 +78,7 @@ def _run(request: dict[str, Any], pipe: TextIO) -> None:
 
 
 def run_program(program: str, send: events.Listener, directory: str = ".") -> None:
-    """Runs a generated program. The last event that is sent is Finished or Failed."""
+    """Runs a generated program. The last update that is sent is Finished or Failed."""
     try:
         os.chdir(directory)
         with reporting.listening(send):

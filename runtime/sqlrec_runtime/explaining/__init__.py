@@ -1,1 +1,1 @@
-"""Why a model of rows gives the scores that it gives."""
+"""What TO EXPLAIN computes: why a model of rows gives the scores that it gives."""

@@ -1,8 +1,9 @@
-"""Shapley values: each column's share of the distance from a typical score to a row's own.
+"""Shapley values for TO EXPLAIN: each column's share of the distance from a typical score to a
+row's.
 
-Trees have exact ones (Lundberg et al., 2018). For a network they are sampled (Štrumbelj and
-Kononenko, 2014): start from a row of typical values, put in the row's own one column at a time, and
-credit each column with the change. The changes add up exactly, whatever the order.
+Trees have exact ones (Lundberg et al., 2018). For other models they are sampled (Štrumbelj and
+Kononenko, 2014): start from a row of typical values, put in the row's own values one column at a
+time, and credit each column with the change. The changes add up exactly, whatever the order.
 """
 
 from dataclasses import dataclass
@@ -19,37 +20,48 @@ from sqlrec_runtime.scoring.scorer import KnowsContributions, Scorer
 @dataclass(frozen=True)
 class Explainer:
     model: Scorer
-    background: pa.Table
+    background: pa.Table  # Rows of typical values from training
 
     def contributions(self, columns: Columns) -> np.ndarray:
-        """(rows, columns + 1), with the base value last. A row sums to its raw score."""
+        """Returns the shape (rows, columns + 1), with the base value last.
+
+        A row sums to its raw score.
+        """
         model = self.model
         encoder = self.model.encoder
         count = len(columns[encoder.columns[0]])
-        own = encoder.parts(columns, Tally())
-        data = Encoded.of(encoder.assemble(own, count))
+        row_parts = encoder.parts(columns, Tally())
+        data = Encoded.of(encoder.assemble(row_parts, count))
         outputs = model.outputs(data)
         # Of several classes the predicted one is explained, and of a vector its mean.
-        shares = np.full(outputs.shape, 1 / outputs.shape[1])
-        first, own_outputs = model.objective.parts[0]  # Of several labels, the first
+        output_weights = np.full(outputs.shape, 1 / outputs.shape[1])
+        first, first_outputs = model.objective.parts[0]  # Of several labels, the first
         if first.label.task in ("multiclass", "clusters") or first is not model.objective:
-            shares = np.eye(outputs.shape[1])[outputs[:, own_outputs].argmax(axis=1)]
+            output_weights = np.eye(outputs.shape[1])[outputs[:, first_outputs].argmax(axis=1)]
         if isinstance(model, KnowsContributions):
-            return np.einsum("roc,ro->rc", model.contributions(data), shares)
-        return self._sampled(columns, own, shares)
+            return np.einsum("roc,ro->rc", model.contributions(data), output_weights)
+        return self._sampled(columns, row_parts, output_weights)
 
-    def _sampled(self, columns: Columns, own: Parts, shares: np.ndarray) -> np.ndarray:
+    def _sampled(
+        self, columns: Columns, row_parts: Parts, output_weights: np.ndarray
+    ) -> np.ndarray:
+        """Estimates the contributions, with one pass through the columns for each background row.
+
+        `row_parts` holds each feature's encoding of the rows. `output_weights`, of shape (rows,
+        outputs), reduces a row's outputs to the one score that is explained.
+        """
         encoder = self.model.encoder
-        count = len(shares)
+        count = len(output_weights)
         names = encoder.columns
         random = np.random.default_rng(0)
         readers = {name: encoder.readers_of(name) for name in names}
         uses = [key for keys in readers.values() for key in keys]
+        # A cross reads several columns, so it must be encoded again from the mixed values.
         crosses = {key for key in uses if not isinstance(key, int) and uses.count(key) > 1}
 
         def score(parts: Parts) -> np.ndarray:
             outputs = self.model.outputs(Encoded.of(encoder.assemble(parts, count)))
-            return (self.model.objective.raw_scores(outputs) * shares).sum(axis=1)
+            return (self.model.objective.raw_scores(outputs) * output_weights).sum(axis=1)
 
         totals = np.zeros((count, len(names) + 1))
         order = np.arange(len(names))
@@ -64,7 +76,7 @@ class Explainer:
             for index in order:
                 name = names[index]
                 mixed[name] = columns[name]
-                parts |= {key: own[key] for key in readers[name]}
+                parts |= {key: row_parts[key] for key in readers[name]}
                 parts |= encoder.parts(mixed, Tally(), crosses.intersection(readers[name]))
                 after = score(parts)
                 totals[:, index] += after - before

@@ -9,13 +9,15 @@ from sqlrec_runtime.reporting import Meter
 from sqlrec_runtime.scoring.scorer import Scorer
 
 _ENOUGH_ROWS = 20_000  # Fewer rows are shuffled more often.
-_REPEATS = (1, 10)
+_REPEATS = (1, 10)  # The fewest and the most shuffles of a column
 
 
 def permutation_importance(
     model: Scorer, columns: Columns, labels: np.ndarray | None
 ) -> np.ndarray:
-    """For each column, the rise in the loss, or without labels the mean change in the raw score."""
+    """Returns each column's mean rise in the loss, or without labels its mean change in the raw
+    score.
+    """
     encoder = model.encoder
     objective = model.objective
     count = len(columns[encoder.columns[0]])

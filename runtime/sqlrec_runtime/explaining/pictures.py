@@ -1,4 +1,7 @@
-"""Draws an explanation with Matplotlib. It loads no TensorFlow, so a notebook can use it too."""
+"""Draws TO EXPLAIN's chart with Matplotlib.
+
+It loads no TensorFlow, so a notebook can use it too.
+"""
 
 import io
 import warnings
@@ -23,25 +26,26 @@ def save(chart: Chart, file: Path) -> None:
 
 
 def draw(chart: Chart, file_type: str) -> bytes:
+    """Returns the picture as the bytes of a file of this type, such as png or svg."""
     matplotlib = import_extra("matplotlib", "plots", "Pictures")
     from matplotlib.figure import Figure
 
     sink = io.BytesIO()
-    places = np.arange(len(chart.names))
+    positions = np.arange(len(chart.names))
     with (
         matplotlib.rc_context({"text.parse_math": False}),
         warnings.catch_warnings(action="ignore"),
     ):
-        figure = Figure((7, 1.2 + 0.32 * len(places)), dpi=110, layout="constrained")
+        figure = Figure((7, 1.2 + 0.32 * len(positions)), dpi=110, layout="constrained")
         axes = figure.subplots()
         if chart.kind == "bar":
-            axes.barh(places, chart.values, 0.7, color=_BLUE, alpha=chart.alpha)
+            axes.barh(positions, chart.values, 0.7, color=_BLUE, alpha=chart.alpha)
         else:
             _draw_rows(axes, chart)
         axes.set_yticks(
-            places, ["".join(filter(str.isprintable, name))[:40] for name in chart.names]
+            positions, ["".join(filter(str.isprintable, name))[:40] for name in chart.names]
         )
-        axes.set_ylim(len(places) - 0.4, -0.6)
+        axes.set_ylim(len(positions) - 0.4, -0.6)
         axes.set_xlabel(chart.measure if chart.kind == "bar" else "Contribution to the raw score")
         axes.axvline(0, color="#888888", linewidth=0.8)
         axes.spines[["top", "right", "left"]].set_visible(False)
@@ -51,18 +55,19 @@ def draw(chart: Chart, file_type: str) -> bytes:
 
 
 def _draw_rows(axes: Any, chart: Chart) -> None:
+    """Draws single rows' contributions, as a violin, decision or dot plot."""
     contributions = np.array(chart.contributions)
-    places = np.arange(len(chart.names))
+    positions = np.arange(len(chart.names))
     if chart.kind == "violin":
         drawn = axes.violinplot(
-            contributions.T, places, orientation="horizontal", showextrema=False
+            contributions.T, positions, orientation="horizontal", showextrema=False
         )
         for body in drawn["bodies"]:
             body.set(facecolor=_BLUE, alpha=chart.alpha)
     elif chart.kind == "decision":
         # Each row's line climbs from the base value, adding one column at a time.
         sums = np.vstack([np.zeros(contributions.shape[1]), contributions[::-1].cumsum(axis=0)])
-        heights = np.arange(len(places), -1, -1) - 0.5
+        heights = np.arange(len(positions), -1, -1) - 0.5
         axes.plot(sums, heights, color=_BLUE, linewidth=0.6, alpha=chart.alpha / 3)
     else:
         from matplotlib import colormaps
@@ -72,7 +77,7 @@ def _draw_rows(axes: Any, chart: Chart) -> None:
         ranks = np.array(chart.ranks, float)
         style = {"cmap": colours, "vmin": 0, "vmax": 1, "linewidths": 0, "plotnonfinite": True}
         dots = axes.scatter(
-            contributions, places[:, None] + jitter, 9, ranks.ravel(), alpha=chart.alpha, **style
+            contributions, positions[:, None] + jitter, 9, ranks.ravel(), alpha=chart.alpha, **style
         )
         scale = axes.figure.colorbar(dots, aspect=40, label="The column's value")
         scale.set_ticks([0, 1], labels=["low", "high"])

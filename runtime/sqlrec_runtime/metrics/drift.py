@@ -1,33 +1,46 @@
-"""How far one histogram is from another, and whether chance could explain it."""
+"""Statistics for TO MONITOR: how far one histogram is from another, and whether chance explains it.
+
+A histogram is an array of counts. `trained` is that of the training rows, and `observed` that of
+the new rows. Rows with one id often come in bursts, which makes counts vary more than independent
+draws would. `burst` is the factor by which their variance is greater.
+"""
 
 import numpy as np
 
 _LEAST_SHARE = 1e-4  # Stands in for an empty bin, whose logarithm has no value.
-_CHANCE = 1e-5  # A report has many columns, and runs every night.
+_CHANCE = (
+    1e-5  # The p-value for drift. It is low, as a report has many columns and runs every night.
+)
 _FEWEST_DRAWS = 50  # However bursty, this many rows count in full, or a collapse could not show.
 _DRAWS_PER_BUCKET = 20  # With fewer, chance alone would give a high PSI.
 _FEWEST_BUCKETS = 8
 _DEVIATIONS = 3  # By so many standard deviations, a count may exceed its expectation.
 
 
-def psi(trained: np.ndarray, found: np.ndarray) -> float:
-    """The population stability index: Σ (p - q) ln(p / q) over the bins' shares."""
-    p, q = (np.maximum(counts / counts.sum(), _LEAST_SHARE) for counts in (found, trained))
+def psi(trained: np.ndarray, observed: np.ndarray) -> float:
+    """Returns the population stability index: Σ (p - q) ln(p / q) over the bins' shares."""
+    p, q = (np.maximum(counts / counts.sum(), _LEAST_SHARE) for counts in (observed, trained))
     return float((p - q) @ np.log(p / q))
 
 
-def differ(trained: np.ndarray, found: np.ndarray) -> bool:
-    """The G-test of two samples. A small one has a high PSI by chance alone."""
+def differ(trained: np.ndarray, observed: np.ndarray) -> bool:
+    """Whether the histograms differ beyond chance, by the G-test of two samples.
+
+    PSI alone cannot tell, since a small sample has a high PSI by chance.
+    """
     from scipy.special import chdtrc, xlogy
 
-    counts = np.stack([trained, found])[:, trained + found > 0]
+    counts = np.stack([trained, observed])[:, trained + observed > 0]
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
     statistic = 2 * xlogy(counts, counts / expected).sum()
     return counts.shape[1] > 1 and chdtrc(counts.shape[1] - 1, statistic) < _CHANCE
 
 
 def with_share(counts: np.ndarray, place: int, share: float) -> np.ndarray:
-    """The same total, of which one bin has `share`. The others keep their proportions."""
+    """Returns the counts rescaled so that the bin at index `place` has `share` of the same total.
+
+    The other bins keep their proportions.
+    """
     rest = counts.sum() - counts[place]
     if rest <= 0:
         return counts
@@ -36,22 +49,24 @@ def with_share(counts: np.ndarray, place: int, share: float) -> np.ndarray:
     return changed
 
 
-def surplus(trained: np.ndarray, found: np.ndarray, burst: float) -> np.ndarray:
-    """For each bin, the rows that `found` has beyond training's share and beyond chance."""
-    expected = trained * found.sum() / trained.sum()
-    if not np.isfinite(burst):  # Nothing is known of how they vary.
-        return np.maximum(found - 2 * expected, 0)
-    variances = burst * expected * (1 + found.sum() / trained.sum())
-    return np.maximum(found - expected - _DEVIATIONS * np.sqrt(variances), 0)
+def surplus(trained: np.ndarray, observed: np.ndarray, burst: float) -> np.ndarray:
+    """Returns, for each bin, the rows that were observed beyond training's share and beyond chance."""
+    expected = trained * observed.sum() / trained.sum()
+    if not np.isfinite(burst):  # Nothing is known of how much the counts vary.
+        return np.maximum(observed - 2 * expected, 0)
+    variances = burst * expected * (1 + observed.sum() / trained.sum())
+    return np.maximum(observed - expected - _DEVIATIONS * np.sqrt(variances), 0)
 
 
-def as_draws(trained: np.ndarray, found: np.ndarray, burst: float) -> list[np.ndarray]:
-    """Two histograms of hashed ids in independent draws, with no more buckets than those can fill.
+def as_draws(trained: np.ndarray, observed: np.ndarray, burst: float) -> list[np.ndarray]:
+    """Returns two histograms of hashed ids, scaled down to their number of independent draws.
 
-    Rows that come in bursts vary as much as fewer rows would (Rao and Scott, 1981).
+    Rows that come in bursts vary as much as fewer rows would (Rao and Scott, 1981). Buckets are
+    merged until the draws can fill them.
     """
     histograms = [
-        counts * max(1 / burst, min(1, _FEWEST_DRAWS / counts.sum())) for counts in (trained, found)
+        counts * max(1 / burst, min(1, _FEWEST_DRAWS / counts.sum()))
+        for counts in (trained, observed)
     ]
     draws = min(counts.sum() for counts in histograms)
     buckets = len(trained)

@@ -1,4 +1,7 @@
-"""How far a metric might be from its value, had the rows or users been others."""
+"""Confidence intervals of metrics, by the bootstrap.
+
+A *unit* is what is resampled: a row, a user, or a group of rows.
+"""
 
 import warnings
 from collections.abc import Callable
@@ -9,10 +12,10 @@ import numpy as np
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.reporting import Meter
 
-_RESAMPLES = (200, 1000)
-_RESAMPLED_ROWS = 50_000_000
+_RESAMPLES = (200, 1000)  # The fewest and the most resamples
+_RESAMPLED_ROWS = 50_000_000  # Within those limits, all resamples together have this many rows.
 
-# The metric, when each unit counts so many times
+# Computes a metric, given how many times each unit counts
 Reweighed = Callable[[np.ndarray], float]
 
 
@@ -21,7 +24,10 @@ def mean_of(values: np.ndarray) -> Reweighed:
 
 
 def interval(measure: Reweighed, units: int, rows: int) -> tuple[float, float]:
-    """The bootstrap's middle 95%."""
+    """Returns the 95% interval of a metric.
+
+    The units have `rows` rows in all, which sets the cost.
+    """
     if units < 2:
         raise Error(
             "An interval needs at least two rows, or two users or values of validation.group."

@@ -1,4 +1,7 @@
-"""The objective of a model with several labels: the sum of each one's own."""
+"""The objective of a model with several labels: the sum of the labels' own objectives.
+
+An objective (objective.py) holds a label's loss, and turns raw outputs into predictions.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,55 +16,63 @@ from sqlrec_runtime.spec.models.settings import TrainSettings
 
 @dataclass
 class MultitaskObjective(Objective):
-    """Labels have a column each, with NaN where a row lacks that one."""
+    """Arrays of labels have a column for each label, with NaN where a row lacks it.
 
-    each: tuple[Objective, ...] = ()
+    The model's outputs are those of all labels side by side.
+    """
+
+    objectives: tuple[Objective, ...] = ()  # One objective for each label
 
     @property
     def parts(self) -> list[tuple[Objective, slice]]:
-        ends = np.cumsum([part.label.outputs for part in self.each]).tolist()
+        ends = np.cumsum([part.label.outputs for part in self.objectives]).tolist()
         return [
             (part, slice(end - part.label.outputs, end))
-            for part, end in zip(self.each, ends, strict=True)
+            for part, end in zip(self.objectives, ends, strict=True)
         ]
 
     def prior(self, training: Targets) -> np.ndarray:
-        pairs = zip(self.each, _known(training), strict=True)
+        pairs = zip(self.objectives, _known(training), strict=True)
         return np.concatenate([part.prior(targets) for part, targets in pairs])
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
         return np.column_stack(
-            [part.targets(labels[:, index]) for index, part in enumerate(self.each)]
+            [part.targets(labels[:, index]) for index, part in enumerate(self.objectives)]
         )
 
     def row_losses(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
         total = np.zeros(len(outputs))
-        for index, (part, own) in enumerate(self.parts):
+        for index, (part, output_columns) in enumerate(self.parts):
             known = ~np.isnan(labels[:, index])
-            total[known] += part.row_losses(outputs[known, own], labels[known, index])
+            total[known] += part.row_losses(outputs[known, output_columns], labels[known, index])
         return total
 
     def in_label_units(self, loss: float) -> float:
         return loss
 
     def raw_scores(self, outputs: np.ndarray) -> np.ndarray:
-        return np.hstack([part.raw_scores(outputs[:, own]) for part, own in self.parts])
+        return np.hstack(
+            [part.raw_scores(outputs[:, output_columns]) for part, output_columns in self.parts]
+        )
 
 
 def fit_objective(
     label: Label, training: Targets, settings: TrainSettings, scaled: bool
 ) -> Objective:
+    """Returns the objective for one label or for several. See `Objective.fit`."""
     if label.task != "several":
         return Objective.fit(label, training, settings, scaled)
     pairs = zip(label.parts, _known(training), strict=True)
     return MultitaskObjective(
-        label, each=tuple(Objective.fit(part, known, settings, scaled) for part, known in pairs)
+        label,
+        objectives=tuple(Objective.fit(part, known, settings, scaled) for part, known in pairs),
     )
 
 
 def _known(targets: Targets) -> Iterator[Targets]:
+    """Yields each label's targets, for only the rows that have that label."""
     for index in range(targets.labels.shape[1]):
-        own = targets.of_label(index)
-        known = own.take(own.labelled())
+        label_targets = targets.of_label(index)
+        known = label_targets.take(label_targets.labelled())
         # A first online slice may lack a label. Its scale and prior are then neutral.
         yield known if len(known.labels) else Targets(np.array([0.0, 1.0]), None)

@@ -1,4 +1,9 @@
-"""What the task adds to a model's outputs: a loss, and their meaning as predictions."""
+"""A label's objective: the loss that a model minimizes, and what its raw outputs mean.
+
+A model gives *outputs* of the shape (rows, outputs), in the units that training sees. *Raw scores*
+are those in the label's own units: logits, or a regression's values before the link is undone.
+*Predictions* are what users get: probabilities or values.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -17,25 +22,32 @@ Link = Literal["identity", "log", "logit"]
 
 @dataclass
 class Objective:
-    """A regression trains on (label - center) / spread, so that its units do not matter."""
+    """The loss and the scale of one label.
+
+    A regression trains on (label - center) / spread, so that its units do not matter.
+    """
 
     label: Label
     center: float = 0.0
     spread: float = 1.0
     link: Link = "identity"  # A regression's output is this function of its prediction.
-    loss: str | None = None
-    arguments: dict[str, float] = field(default_factory=dict)
+    loss: str | None = None  # None means the task's default.
+    arguments: dict[str, float] = field(default_factory=dict)  # The loss.* options
     shift: float = 0.0  # Added to a binary label's logit, except in training
 
     @property
     def parts(self) -> list[tuple["Objective", slice]]:
-        """Each label's own objective, and its outputs."""
+        """Each label's own objective, with the slice of the outputs that belongs to it."""
         return [(self, slice(None))]
 
     @classmethod
     def fit(
         cls, label: Label, training: Targets, settings: TrainSettings, scaled: bool
     ) -> "Objective":
+        """Returns the objective that the options ask for.
+
+        If `scaled`, a regression's label is scaled.
+        """
         arguments = settings.group(LossOptions).model_dump()
         unscaled = cls(label, loss=settings.loss, arguments=arguments)
         if label.task != "regression" or not scaled:
@@ -51,7 +63,7 @@ class Objective:
 
     @classmethod
     def plain(cls, label: Label, training: Targets) -> "Objective":
-        """The objective of these labels under the default loss."""
+        """Returns the objective under the default loss, with a regression's label standardized."""
         if label.task != "regression":
             return cls(label)
         center = float(np.average(training.labels, 0, training.weights).mean())
@@ -59,7 +71,7 @@ class Objective:
         return cls(label, center, float(np.sqrt(squares)) or 1.0)
 
     def prior(self, training: Targets) -> np.ndarray:
-        """The best outputs that ignore the features, for the bias to start from."""
+        """Returns the best outputs that ignore the features, for the bias to start from."""
         if self.label.task == "retrieval":
             return np.zeros(1)
         if self.label.task == "regression":
@@ -71,10 +83,11 @@ class Objective:
         return logs if self.label.task == "multiclass" else logs[1:] - logs[0]
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
+        """Returns the labels in the units that training sees."""
         return ((labels - self.center) / self.spread).astype(np.float32)
 
     def row_losses(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """One loss for each row, in the units that training sees."""
+        """Returns one loss for each row, in the units that training sees."""
         name = self.loss_name
         values = outputs.astype(np.float64) + self.shift
         targets = (labels - self.center) / self.spread
@@ -83,31 +96,36 @@ class Objective:
                 return class_losses(name, values, targets, **self.arguments)
             values = self._unlinked(values)
             targets = targets.reshape(-1, self.label.size)
-            units = 1.0 if name == "MeanSquaredError" else self.spread  # Its square could overflow.
-            losses = VALUE_LOSSES[name](targets * units, values * units, **self.arguments)
-        return losses.mean(axis=1) / (
-            1.0 if name == "MeanSquaredError" else self.in_label_units(1.0)
-        )
+            if name == "MeanSquaredError":  # In the label's units, the square could overflow.
+                return VALUE_LOSSES[name](targets, values, **self.arguments).mean(axis=1)
+            spread = self.spread
+            losses = VALUE_LOSSES[name](targets * spread, values * spread, **self.arguments)
+        return losses.mean(axis=1) / self.in_label_units(1.0)
 
     def in_label_units(self, loss: float) -> float:
+        """Converts a loss from the units that training sees into the label's."""
         percent = 100 if self.loss == "MeanAbsolutePercentageError" else 1
         return loss * percent * self.spread ** LOSSES[self.loss_name].power
 
     def raw_scores(self, outputs: np.ndarray) -> np.ndarray:
-        """Logits, or a regression's values, or under a link what it makes of them."""
+        """Returns logits, or a regression's values.
+
+        Under a link, it is the link of those values.
+        """
         values = outputs.astype(np.float64) + self.shift
-        return (
-            values + np.log(self.spread)
-            if self.link == "log"
-            else values * self.spread + self.center
-        )
+        if self.link == "log":
+            return values + np.log(self.spread)
+        return values * self.spread + self.center
 
     def in_units_of(self, other: "Objective", outputs: np.ndarray) -> np.ndarray:
-        """The outputs that would mean the same under `other`, which has no shift and no link."""
+        """Returns the outputs that mean the same under `other`, which has no shift and no link."""
         return (self.raw_scores(outputs) - other.center) / other.spread
 
     def predictions(self, outputs: np.ndarray) -> np.ndarray:
-        """Values or the positive class's probability; for classes or a vector, a column each."""
+        """Returns a value, or the positive class's probability, for each row.
+
+        For several classes or a vector label, it returns a column for each.
+        """
         values = self.raw_scores(outputs)
         if self.label.task == "multiclass":
             return np.exp(values - np.logaddexp.reduce(values, axis=1, keepdims=True))
@@ -119,6 +137,7 @@ class Objective:
         return self.loss or default_loss(self.label.task)
 
     def _unlinked(self, values: np.ndarray) -> np.ndarray:
+        """Applies the inverse of the link: a sigmoid, an exponential, or nothing."""
         if self.label.task == "binary" or self.link == "logit":
             return np.exp(-np.logaddexp(0, -values))
         return np.exp(values) if self.link == "log" else values

@@ -1,4 +1,7 @@
-"""Computes the metrics. One that the rows leave undefined is None."""
+"""Computes the metrics of scored rows, such as AUC and RMSE, for validation and TO EVALUATE.
+
+A metric that the rows leave undefined is NaN within this module, and `measure` reports it as None.
+"""
 
 import math
 import warnings
@@ -21,8 +24,10 @@ from sqlrec_runtime.spec.options.metrics import GROUPED, canonical_metric, cutof
 
 @dataclass(frozen=True)
 class _Scored:
+    """The labels and predictions of some rows, with the ways to apply a metric to them."""
+
     label: Label
-    labels: np.ndarray
+    labels: np.ndarray  # Values, or the indexes of classes
     predictions: np.ndarray
     weights: np.ndarray | None
     raw_scores: np.ndarray
@@ -33,13 +38,17 @@ class _Scored:
 
     @property
     def classes(self) -> np.ndarray:
+        """Each row's predicted class."""
         return self.predictions.argmax(axis=1) if self.is_multiclass else self.predictions >= 0.5
 
     def mean(self, values: np.ndarray) -> float:
         return float(np.average(values, 0, self.weights).mean())
 
     def of_values(self, metric: Callable[..., float]) -> float:
-        """Of several classes, the values are the classes themselves, or else their indexes."""
+        """Applies a regression metric.
+
+        Classes count as their values if numeric, else as indexes.
+        """
         if not self.is_multiclass:
             return metric(self.labels, self.predictions, sample_weight=self.weights)
         values = np.array(self.label.classes)
@@ -52,6 +61,7 @@ class _Scored:
         return metric(self.labels.astype(int), self.classes.astype(int), sample_weight=self.weights)
 
     def averaged(self, metric: Callable[..., float]) -> float:
+        """Applies a metric of the positive class, or averages it over several classes."""
         average = "macro" if self.is_multiclass else "binary"
         return self.of_classes(partial(metric, average=average, zero_division=0))
 
@@ -60,8 +70,8 @@ class _Scored:
         return float(hits.sum() if self.weights is None else hits @ self.weights)
 
 
-def _library(name: str) -> Callable[..., float]:
-    """scikit-learn takes a second to import, so the default metrics do without it."""
+def _sklearn_metric(name: str) -> Callable[..., float]:
+    """Imports a metric of scikit-learn. That takes a second, so the default metrics avoid it."""
     return getattr(import_module("sklearn.metrics"), name)
 
 
@@ -71,32 +81,36 @@ def _auc(labels: np.ndarray, scores: np.ndarray, sample_weight: np.ndarray | Non
 
 
 def _auc_of_ranks(labels: np.ndarray, ties: np.ndarray, weights: np.ndarray | float) -> float:
-    positives, negatives = (np.bincount(ties, weights * each) for each in (labels, 1 - labels))
+    """Returns the weighted AUC. `ties` holds the rank of each row's score among distinct scores."""
+    positives = np.bincount(ties, weights * labels)
+    negatives = np.bincount(ties, weights * (1 - labels))
     return positives @ (negatives.cumsum() - negatives / 2) / (positives.sum() * negatives.sum())
 
 
-def _rmse(labels: np.ndarray, found: np.ndarray, sample_weight: np.ndarray | None) -> float:
-    return np.sqrt(np.average(np.square(labels - found), 0, sample_weight)).mean()
+def _rmse(labels: np.ndarray, predicted: np.ndarray, sample_weight: np.ndarray | None) -> float:
+    return np.sqrt(np.average(np.square(labels - predicted), 0, sample_weight)).mean()
 
 
-def _mse(labels: np.ndarray, found: np.ndarray, sample_weight: np.ndarray | None) -> float:
-    return np.average(np.square(labels - found), 0, sample_weight).mean()
+def _mse(labels: np.ndarray, predicted: np.ndarray, sample_weight: np.ndarray | None) -> float:
+    return np.average(np.square(labels - predicted), 0, sample_weight).mean()
 
 
-def _mae(labels: np.ndarray, found: np.ndarray, sample_weight: np.ndarray | None) -> float:
-    return np.average(np.abs(labels - found), 0, sample_weight).mean()
+def _mae(labels: np.ndarray, predicted: np.ndarray, sample_weight: np.ndarray | None) -> float:
+    return np.average(np.abs(labels - predicted), 0, sample_weight).mean()
 
 
-def _r2(labels: np.ndarray, found: np.ndarray, sample_weight: np.ndarray | None) -> float:
-    left, whole = (
-        np.average(np.square(labels - each), 0, sample_weight)
-        for each in (found, np.average(labels, 0, sample_weight))
-    )
-    return np.where(whole > 0, 1 - left / whole, left == 0).mean()
+def _r2(labels: np.ndarray, predicted: np.ndarray, sample_weight: np.ndarray | None) -> float:
+    means = np.average(labels, 0, sample_weight)
+    residual = np.average(np.square(labels - predicted), 0, sample_weight)
+    variance = np.average(np.square(labels - means), 0, sample_weight)
+    return np.where(variance > 0, 1 - residual / variance, residual == 0).mean()
 
 
-def _ordering(scored: _Scored, metric: Callable[..., float]) -> float:
-    """For several classes, the mean over those present of each against the rest."""
+def _order_metric(scored: _Scored, metric: Callable[..., float]) -> float:
+    """Applies a metric of the scores' order, such as AUC.
+
+    For several classes, it is the mean over those present of each against the rest.
+    """
     weights = scored.weights
     present = np.unique(scored.labels if weights is None else scored.labels[weights > 0])
     if len(present) < 2:
@@ -110,8 +124,8 @@ def _ordering(scored: _Scored, metric: Callable[..., float]) -> float:
     return float(np.mean(list(against_rest)))
 
 
-def _of_label(scored: _Scored) -> np.ndarray:
-    """The probability that each row gives to its own class."""
+def _true_class_probabilities(scored: _Scored) -> np.ndarray:
+    """Returns the probability that each row gives to its true class."""
     if scored.is_multiclass:
         return scored.predictions[np.arange(len(scored.labels)), scored.labels.astype(int)]
     return np.where(scored.labels == 1, scored.predictions, 1 - scored.predictions)
@@ -121,24 +135,28 @@ def _msle(scored: _Scored) -> float:
     if scored.labels.min() < 0:
         return math.nan
     at_least_0 = replace(scored, predictions=np.maximum(scored.predictions, 0))
-    return at_least_0.of_values(_library("mean_squared_log_error"))
+    return at_least_0.of_values(_sklearn_metric("mean_squared_log_error"))
 
 
 _METRICS: dict[str, Callable[[_Scored], float]] = {
-    "auc": lambda s: _ordering(s, _auc),
-    "pr_auc": lambda s: _ordering(s, _library("average_precision_score")),
-    "logloss": lambda s: s.mean(-np.log(np.maximum(_of_label(s), np.finfo(float).eps))),
+    "auc": lambda s: _order_metric(s, _auc),
+    "pr_auc": lambda s: _order_metric(s, _sklearn_metric("average_precision_score")),
+    "logloss": lambda s: s.mean(
+        -np.log(np.maximum(_true_class_probabilities(s), np.finfo(float).eps))
+    ),
     "calibration": lambda s: s.mean(s.predictions) / (s.mean(s.labels) or math.nan),
     "accuracy": lambda s: s.mean(s.classes == s.labels),
-    "balanced_accuracy": lambda s: s.of_classes(_library("balanced_accuracy_score")),
-    "top_5_accuracy": lambda s: s.mean((s.predictions > _of_label(s)[:, None]).sum(axis=1) < 5),
+    "balanced_accuracy": lambda s: s.of_classes(_sklearn_metric("balanced_accuracy_score")),
+    "top_5_accuracy": lambda s: s.mean(
+        (s.predictions > _true_class_probabilities(s)[:, None]).sum(axis=1) < 5
+    ),
     "error_rate": lambda s: s.mean(s.classes != s.labels),
-    "precision": lambda s: s.averaged(_library("precision_score")),
-    "recall": lambda s: s.averaged(_library("recall_score")),
-    "f1": lambda s: s.averaged(_library("f1_score")),
-    "jaccard": lambda s: s.averaged(_library("jaccard_score")),
-    "kappa": lambda s: s.of_classes(_library("cohen_kappa_score")),
-    "mcc": lambda s: s.of_classes(_library("matthews_corrcoef")),
+    "precision": lambda s: s.averaged(_sklearn_metric("precision_score")),
+    "recall": lambda s: s.averaged(_sklearn_metric("recall_score")),
+    "f1": lambda s: s.averaged(_sklearn_metric("f1_score")),
+    "jaccard": lambda s: s.averaged(_sklearn_metric("jaccard_score")),
+    "kappa": lambda s: s.of_classes(_sklearn_metric("cohen_kappa_score")),
+    "mcc": lambda s: s.of_classes(_sklearn_metric("matthews_corrcoef")),
     "hinge": lambda s: s.mean(np.maximum(0, 1 - (2 * s.labels - 1) * s.raw_scores[:, 0])),
     "true_positives": lambda s: s.count(predicted=True, actual=True),
     "true_negatives": lambda s: s.count(predicted=False, actual=False),
@@ -147,12 +165,12 @@ _METRICS: dict[str, Callable[[_Scored], float]] = {
     "rmse": lambda s: s.of_values(_rmse),
     "mse": lambda s: s.of_values(_mse),
     "mae": lambda s: s.of_values(_mae),
-    "median_ae": lambda s: s.of_values(_library("median_absolute_error")),
-    "mape": lambda s: s.of_values(_library("mean_absolute_percentage_error")),
-    "mape_percent": lambda s: 100 * s.of_values(_library("mean_absolute_percentage_error")),
+    "median_ae": lambda s: s.of_values(_sklearn_metric("median_absolute_error")),
+    "mape": lambda s: s.of_values(_sklearn_metric("mean_absolute_percentage_error")),
+    "mape_percent": lambda s: 100 * s.of_values(_sklearn_metric("mean_absolute_percentage_error")),
     "msle": _msle,
     "r2": lambda s: s.of_values(_r2) if np.ptp(s.labels) else math.nan,
-    "explained_variance": lambda s: s.of_values(_library("explained_variance_score")),
+    "explained_variance": lambda s: s.of_values(_sklearn_metric("explained_variance_score")),
 }
 
 
@@ -164,30 +182,18 @@ def measure(
     losses: np.ndarray | None = None,
     quiet: bool = False,
 ) -> dict[str, Any]:
-    """The loss, then each metric under the name that it was asked for by."""
+    """Returns the loss, and then each metric under the name that it was asked for by.
+
+    `losses` are the rows' losses, if they are known already. An undefined metric is None, with a
+    warning unless `quiet`.
+    """
     labels = targets.labels.astype(np.float64)
     losses = objective.row_losses(outputs, targets.labels) if losses is None else losses
     mean_loss = float(np.average(losses.astype(np.float64), weights=targets.weights))
     values: dict[str, Any] = {"loss": objective.in_label_units(mean_loss)}
-    for index, (part, own) in enumerate(
-        objective.parts if objective.label.task == "several" else ()
-    ):
-        wanted = {name: metric for name in names if (metric := of_part(name, part.label))}
-        rows = targets.of_label(index).labelled()
-        found = dict.fromkeys(wanted.values())
-        if len(rows):
-            found = measure(
-                part,
-                outputs[rows, own],
-                targets.of_label(index).take(rows),
-                list(found),
-                quiet=True,
-            )
-        values |= {
-            name: math.nan if found[metric] is None else found[metric]
-            for name, metric in wanted.items()
-        }
-    if names and objective.label.task != "several":
+    if objective.label.task == "several":
+        values |= _measure_each_label(objective, outputs, targets, names)
+    elif names:
         predictions = objective.predictions(outputs)
         raw_scores = objective.raw_scores(outputs)
         scored = _Scored(objective.label, labels, predictions, targets.weights, raw_scores)
@@ -201,10 +207,38 @@ def measure(
     return {name: None if name in undefined else value for name, value in values.items()}
 
 
+def _measure_each_label(
+    objective: Objective, outputs: np.ndarray, targets: Targets, names: list[str]
+) -> dict[str, float]:
+    """Returns the metrics of a model with several labels, each on the rows that have its label."""
+    values = {}
+    for index, (part, output_columns) in enumerate(objective.parts):
+        # A name says which label it is for. This maps this label's names to their plain metrics.
+        metrics = {name: metric for name in names if (metric := of_part(name, part.label))}
+        label_targets = targets.of_label(index)
+        rows = label_targets.labelled()
+        measured = dict.fromkeys(metrics.values())
+        if len(rows):
+            measured = measure(
+                part,
+                outputs[rows, output_columns],
+                label_targets.take(rows),
+                list(measured),
+                quiet=True,
+            )
+        for name, metric in metrics.items():
+            value = measured[metric]
+            values[name] = math.nan if value is None else value
+    return values
+
+
 def reweighable(
     name: str, objective: Objective, outputs: np.ndarray, targets: Targets, units: np.ndarray
 ) -> Callable[[np.ndarray], float]:
-    """The metric, as a function of how often each unit counts. `units` has each row's."""
+    """Returns the metric as a function of how often each unit counts, for the bootstrap.
+
+    A unit is a row or a group of rows. `units` holds the number of each row's unit.
+    """
     labels = targets.labels.astype(np.float64)
     raw_scores = objective.raw_scores(outputs)
     scored = _Scored(objective.label, labels, objective.predictions(outputs), None, raw_scores)

@@ -1,4 +1,6 @@
-"""An objective in a stored model: objective.json has each label's scale and link, and the loss."""
+"""Saves and loads a model's objective. objective.json has each label's scale and link, and the
+loss.
+"""
 
 import json
 
@@ -12,7 +14,8 @@ from sqlrec_runtime.store.store import StoredModel, Upload
 
 def save_objective(upload: Upload, objective: Objective) -> None:
     parts = [part for part, _ in objective.parts]
-    labels = [{k: getattr(p, k) for k in ("center", "spread", "link", "shift")} for p in parts]
+    scale_fields = ("center", "spread", "link", "shift")
+    labels = [{name: getattr(part, name) for name in scale_fields} for part in parts]
     state = {"labels": labels, "loss": parts[0].loss, "arguments": parts[0].arguments}
     upload.add("objective.json", json.dumps(state).encode())
 
@@ -20,7 +23,10 @@ def save_objective(upload: Upload, objective: Objective) -> None:
 def load_objective(
     stored: StoredModel, label: Label | None = None, settings: TrainSettings | None = None
 ) -> Objective:
-    """A warm start gives its own label and settings, since it may rename one and change the loss."""
+    """Returns a version's objective.
+
+    A warm start gives its own label and settings, since it may rename a label and change the loss.
+    """
     state = stored.json("objective.json")
     label = label or stored.metadata.label
     if settings is not None:
@@ -29,12 +35,18 @@ def load_objective(
     elif "loss" in state:
         loss = state["loss"]
         arguments = state["arguments"]
-    else:  # Format 1
+    else:  # Store format 1 kept the loss only among the options.
         options = stored.metadata.options
         loss = options.get("model.loss")
-        arguments = {k[5:]: value for k, value in options.items() if k.startswith("loss.")}
+        arguments = {
+            name.removeprefix("loss."): value
+            for name, value in options.items()
+            if name.startswith("loss.")
+        }
     parts = [
         Objective(part, **scale, loss=loss, arguments=arguments)
         for part, scale in zip(label.parts, state["labels"], strict=True)
     ]
-    return MultitaskObjective(label, each=tuple(parts)) if label.task == "several" else parts[0]
+    return (
+        MultitaskObjective(label, objectives=tuple(parts)) if label.task == "several" else parts[0]
+    )

@@ -1,1 +1,3 @@
-"""What TO MONITOR compares new rows with."""
+"""What a version keeps of its training rows, for TO MONITOR and TO PROMOTE to compare new rows
+with.
+"""

@@ -1,4 +1,8 @@
-"""Tells whether a model has learned the very rows that it is about to be judged on."""
+"""Tells whether a model was trained on the very rows that it is about to be judged on.
+
+Such a leak makes it look better than it is. A model of rows stores hashes of a sample of its
+training rows, and a model of events stores its log. New rows are looked up in those.
+"""
 
 import math
 from typing import NamedTuple
@@ -17,15 +21,19 @@ from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.lists.event_columns import EventColumns
 
 _SAMPLED_ROWS = 10_000
-_LEAST_SHARE = 0.05  # Fewer may just be those of the day on which the training ended.
+_LEAST_SHARE = 0.05  # A smaller overlap may just be the day on which the training rows ended.
 _LEAST_MATCHES = 3
-_NEARLY_ALL = 0.95
+_NEARLY_ALL = 0.95  # An overlap of this size is reported even if no time confirms it.
 
 
 class Overlap(NamedTuple):
-    share: float  # Of the rows, that the model seems to have learned
-    time_column: str | None  # That which proves it. Without one, the rows may only look the same.
-    sign: str = "the same values"  # What the training had, for which it is suspected
+    """Evidence that a model was trained on the rows that it is judged on."""
+
+    share: float  # The share of the rows that the model seems to have learned
+    time_column: str | None  # The column that proves it. Without one, rows may only look the same.
+    sign: str = (
+        "the same values"  # For the message: what the training rows had in common with these
+    )
 
 
 class RowSample(BaseModel):
@@ -35,11 +43,11 @@ class RowSample(BaseModel):
         frozen=True, defer_build=True, ser_json_bytes="base64", val_json_bytes="base64"
     )
 
-    row_count: int  # Of all that it has learned
+    row_count: int  # The number of all training rows, not only the sampled ones
     columns: list[str]
-    hashes: bytes
+    hashes: bytes  # Sorted uint64 hashes of `columns`
     time_column: str | None = None
-    hashes_with_time: bytes = b""
+    hashes_with_time: bytes = b""  # The same, of `columns` and the time column
 
     @classmethod
     def of(
@@ -57,18 +65,19 @@ class RowSample(BaseModel):
         )
 
     def overlap(self, dataset: Dataset) -> Overlap | None:
+        """Returns the overlap with the data set's rows, or None if chance could explain it."""
         if not all(map(dataset.columns.find, self.columns)):
             return None
         time_column = self.time_column and dataset.columns.find(self.time_column)
         learned = np.frombuffer(self.hashes_with_time if time_column else self.hashes, np.uint64)
-        asked = np.unique(row_keys(dataset, [*self.columns, *filter(None, [time_column])]))
+        judged = np.unique(row_keys(dataset, [*self.columns, *filter(None, [time_column])]))
         distinct, counts = np.unique(learned, return_counts=True)
-        matches = int(np.isin(distinct, asked).sum())
+        matches = int(np.isin(distinct, judged).sum())
         rows_per_sampled = self.row_count / len(learned)
-        share = min(matches * rows_per_sampled / len(asked), 1)
+        share = min(matches * rows_per_sampled / len(judged), 1)
         # Rows with few different values recur by chance, about as often as they did in training.
         chance = min(counts[counts > 1].sum() / len(learned) * rows_per_sampled, 1)
-        by_chance = chance * len(asked) / rows_per_sampled
+        by_chance = chance * len(judged) / rows_per_sampled
         is_beyond_chance = matches >= by_chance + 3 * math.sqrt(by_chance) + _LEAST_MATCHES
         if is_beyond_chance and share - chance >= _LEAST_SHARE:
             return Overlap(share, time_column)
@@ -77,29 +86,34 @@ class RowSample(BaseModel):
 
 
 def overlap_of_events(log: EventLog, rows: pa.Table) -> Overlap | None:
-    """`rows` are the goal events that lists are to be judged by."""
+    """Returns the overlap of a model's log with `rows`, the goal events that its lists are judged
+    by.
+    """
     columns = log.columns.model_copy(update={"kind": None, "weight": None})
     events = Events.read(rows, columns, Label("", "retrieval"))
     if not log.keeps_events:
         return _overlap_of_periods(columns, events)
-    asked = pair_keys(log.users.numbers(events.rows), log.items.numbers(events.rows))
+    judged = pair_keys(log.users.numbers(events.rows), log.items.numbers(events.rows))
     is_goal = log.arrays.roles == GOAL
     learned = log.histories.pairs[is_goal]
     times = None
     if events.times is not None and log.times is not None:
-        # An earlier release did not note its clock.
+        # A log without baskets is from an earlier release, which did not note its clock.
         day = columns.day if columns.has_baskets else events.day
         times = on_one_clock(events.times, events.day, log.times[is_goal], day)
     if times is None:
-        share = float(np.isin(asked, learned).mean())
+        share = float(np.isin(judged, learned).mean())
         return Overlap(share, None) if share >= _NEARLY_ALL else None
-    is_learned = np.isin(_with_times(asked, times[0]), _with_times(learned, times[1]))
+    is_learned = np.isin(_with_times(judged, times[0]), _with_times(learned, times[1]))
     share = float((is_learned & np.isfinite(times[0])).mean())
     return Overlap(share, columns.time) if share >= _LEAST_SHARE else None
 
 
 def _overlap_of_periods(columns: EventColumns, events: Events) -> Overlap | None:
-    """All that a model without its events can tell is whether the rows lie before its last."""
+    """Returns the overlap for a model that keeps no events.
+
+    Such a model can only tell whether the rows lie before its last event.
+    """
     if events.times is None or events.day is None or columns.now is None or columns.day is None:
         return None
     share = float((events.times / events.day <= columns.now / columns.day).mean())
@@ -107,4 +121,5 @@ def _overlap_of_periods(columns: EventColumns, events: Events) -> Overlap | None
 
 
 def _with_times(pairs: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Hashes each (user, item) pair together with its time."""
     return mixed(mixed(pairs.view(np.uint64), np.uint64(0)), times.view(np.uint64))

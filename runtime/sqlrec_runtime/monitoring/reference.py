@@ -1,4 +1,10 @@
-"""What TO MONITOR compares with: a version's training columns and its predictions."""
+"""The reference that TO MONITOR compares new rows with, which each version stores.
+
+It holds a `Distribution` (a histogram) of each training column, and one of the model's predictions.
+A histogram of ids has a bin for each common id. Its last three bins count the other (*small*) ids,
+unseen ids, and NULLs. For versions from earlier releases, what is lacking is rebuilt from their
+other files.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,6 +18,7 @@ from sqlrec_runtime.features.distributions import (
     COMMON_SHARE,
     NULL,
     OTHER,
+    UNSEEN,
     Distribution,
     Spare,
     describe,
@@ -38,10 +45,10 @@ from sqlrec_runtime.store.store import StoredModel, Upload
 
 FILE = "distributions.json"
 _SAMPLED_CELLS = 1_000_000
-_SAMPLED_ROWS = (5_000, 100_000)
+_SAMPLED_ROWS = (5_000, 100_000)  # The fewest and the most rows in a sample
 _SCORED_ROWS = 4096
 _SCORED_USERS = 1000
-_ENOUGH_HELD_OUT = 50
+_ENOUGH_HELD_OUT = 50  # With fewer held-out rows or events, their scores are not used.
 
 
 class Reference(BaseModel):
@@ -49,23 +56,23 @@ class Reference(BaseModel):
 
     columns: dict[str, Distribution]
     prediction: Distribution | None = None
-    # Their mean and spread, if the predictions are of rows that the model has learned. It is surer
-    # of those than of any new ones, and only the mean is the same for both.
+    # The predictions' mean and standard deviation, if they are of rows that the model has learned.
+    # It is surer of those than of any new ones, and only the mean is the same for both.
     learned: tuple[float, float] | None = None
     # A recommender's scores rise with its refit and with longer histories, so only a fall is drift.
     may_rise: bool = False
-    row_sample: RowSample | None = (
-        None  # To tell if a model of rows is judged on what it has learned
-    )
+    # Tells whether a model of rows is judged on rows that it has learned
+    row_sample: RowSample | None = None
 
     @classmethod
     def of_rows(cls, scorer: Scorer, prepared: Prepared) -> "Reference":
+        """Builds the reference of a model of rows, from a sample of its training rows."""
         encoder = scorer.encoder
         held_out = prepared.validation
         part = prepared.sources[0][0]
         sampled = _sample(part, len(encoder.columns))
         attributes = columns_of(
-            [each for each in encoder.features if each.group in ("user", "item")]
+            [feature for feature in encoder.features if feature.group in ("user", "item")]
         )
         time_column = prepared.time_column or only_time_column(part.dataset, attributes)
         time_column = time_column and part.dataset.columns.find(time_column)
@@ -74,22 +81,23 @@ class Reference(BaseModel):
         learned_rows = taken.filter(np.isin(sampled, part.rows))
         row_sample = None
         label = scorer.objective.label
-        # Two towers keep their events, or else must store nothing that tells of a user.
+        # A two-tower model gets no row sample: either it keeps its events, or it must store nothing
+        # that tells of a user.
         if len(learned_rows) and not (label.is_unsupervised or label.task == "retrieval"):
             row_sample = RowSample.of(learned_rows, len(part.rows), encoder.columns, time_column)
         timeline = Timeline.of_rows(part, sampled, time_column)
         columns = describe(encoder.features, rows, spare_of(encoder), timeline)
-        is_new = held_out is not None and len(held_out.rows) >= _ENOUGH_HELD_OUT
-        if not is_new and label.task == "retrieval":
+        has_held_out = held_out is not None and len(held_out.rows) >= _ENOUGH_HELD_OUT
+        if not has_held_out and label.task == "retrieval":
             return cls(columns=columns)
-        if held_out is not None and is_new:
+        if held_out is not None and has_held_out:
             outputs = scorer.outputs(held_out.data, held_out.rows[:_SCORED_ROWS])
         else:  # Encoded anew, since the fit may have evicted ids
-            some = rows.take(np.arange(0, len(rows), 1 + len(rows) // _SCORED_ROWS))
-            outputs = scorer.outputs(Encoded.of(encoder.encode(arrays_in(some), Tally())))
+            spaced_rows = rows.take(np.arange(0, len(rows), 1 + len(rows) // _SCORED_ROWS))
+            outputs = scorer.outputs(Encoded.of(encoder.encode(arrays_in(spaced_rows), Tally())))
         values = watched_predictions(scorer.objective, outputs)
-        known = values[np.isfinite(values)]
-        learned = None if is_new or not len(known) else (known.mean(), known.std())
+        finite = values[np.isfinite(values)]
+        learned = None if has_held_out or not len(finite) else (finite.mean(), finite.std())
         prediction = Distribution.of(values)
         return cls(columns=columns, prediction=prediction, learned=learned, row_sample=row_sample)
 
@@ -101,10 +109,11 @@ class Reference(BaseModel):
         scores: np.ndarray | None,
         keeps_users: bool,
     ) -> "Reference":
-        """`scores` are those of held-out events."""
+        """Builds the reference of a model of events. `scores` are those of held-out events."""
         events = log.histories
         chosen = np.random.default_rng(0).permutation(len(events.items))[: _SAMPLED_ROWS[1]]
-        (user,), rows = log.columns.user, log.items.table.take(events.items[chosen])
+        (user,) = log.columns.user
+        rows = log.items.table.take(events.items[chosen])
         rows = rows.append_column(user, log.users.table[user].take(events.rows[chosen]))
         columns = describe(features, rows, spare_in(log), _timeline_of_events(log, chosen))
         if not keeps_users:
@@ -118,26 +127,31 @@ class Reference(BaseModel):
 
     @classmethod
     def of_earlier_version(cls, stored: StoredModel, scorer: Scorer) -> "Reference":
-        """A reference for a version that stored none, from its counts and its typical values."""
+        """Builds a reference for a version that stored none, from its counts and typical values."""
         metadata = stored.metadata
         typical = load_background(stored)
         columns = describe(metadata.features, typical, lambda *_: None)
-        vocabularies = {each.feature.column: v for each, v in scorer.encoder.vocabularies()}
+        vocabularies = {
+            field.feature.column: vocabulary for field, vocabulary in scorer.encoder.vocabularies()
+        }
         nulls = {row.column: row.nulls for row in metadata.summary}
         for column, source in sources_of(metadata.features).items():
             share = min(nulls.get(column, 0) / max(metadata.rows, 1), 0.999)
             ids = vocabularies[column].admitted if column in vocabularies else None
             if isinstance(source, Ids) and ids is not None and len(ids):
-                # The rows that are left had ids too rare to be kept.
+                # The remaining rows had ids too rare to be kept. The placeholder "\0" stands for
+                # them.
                 rest = 0 if source.pooled else metadata.rows * (1 - share) - ids.counts.sum()
                 texts = pa.concat_arrays([ids.texts, pa.array(["\0"], ids.texts.type)])
                 weights = np.append(ids.counts, max(rest, 0))
-                found = Distribution.of(texts, np.append(ids.counts - 1, 0), weights)
-                columns[column] = _without_id(found, "\0")
+                distribution = Distribution.of(texts, np.append(ids.counts - 1, 0), weights)
+                columns[column] = _without_id(distribution, "\0")
             elif isinstance(source, Ids) and not source.pooled:
                 columns[column] = Distribution.of(plain(typical[column]))
+            # The last bin, of NULLs, is set from the share that the metadata gives.
             counts = columns[column].counts[:NULL]
-            counts = counts if any(counts) else [*counts[:-2], 1, 0]
+            if not any(counts):
+                counts = [*counts[:-2], 1, 0]  # All values count as other ids.
             columns[column] = columns[column].model_copy(
                 update={"counts": [*counts, sum(counts) * share / (1 - share)]}
             )
@@ -146,10 +160,12 @@ class Reference(BaseModel):
     def completed(
         self, metadata: ModelMetadata, encoder: Encoder | None, log: EventLog | None
     ) -> "Reference":
-        """Adds what format 2 did not store about small and new ids, from its other files."""
+        """Returns a copy with what store format 2 lacked about small and new ids, from other files."""
         columns = dict(self.columns)
         earlier = [
-            name for name, each in columns.items() if each.kind == "ids" and not each.as_written
+            name
+            for name, distribution in columns.items()
+            if distribution.kind == "ids" and not distribution.as_written
         ]
         if earlier and encoder is None and log is not None and log.keeps_events:
             columns = self.of_events(metadata.features, log, None, keeps_users=True).columns
@@ -168,20 +184,26 @@ class Reference(BaseModel):
 
 
 def watched_predictions(objective: Objective, outputs: np.ndarray) -> np.ndarray:
-    """One number a row, for the first label: of several classes the likeliest, of a vector the mean."""
-    part, own = objective.parts[0]
-    values = part.predictions(outputs[:, own])
+    """Returns the one number for each row whose drift is watched.
+
+    It is the first label's prediction: of several classes the likeliest, and of a vector the mean.
+    """
+    part, output_columns = objective.parts[0]
+    values = part.predictions(outputs[:, output_columns])
     if values.ndim == 1:
         return values
     return values.argmax(axis=1) * 1.0 if part.label.classes else values.mean(axis=1)
 
 
 def held_out_scores(ranking: EventModel, held_out: HeldOut) -> np.ndarray | None:
+    """Returns the model's scores for some users' held-out events, or None if there are too few."""
     scores = HeldOutLists.of(held_out.sample(_SCORED_USERS)).scores(ranking)
     return scores if len(scores) >= _ENOUGH_HELD_OUT else None
 
 
 def spare_in(log: EventLog) -> Spare:
+    """Returns the `Spare` function that answers from the counts of the log's users and items."""
+
     def spare(column: str, values: pa.Array) -> np.ndarray | None:
         if column in log.columns.user and log.keeps_events:
             ids = log.users
@@ -196,42 +218,44 @@ def spare_in(log: EventLog) -> Spare:
     return spare
 
 
-def _without_id(found: Distribution, unknown: str) -> Distribution:
-    """Moves one id's count to the bin of the unseen."""
-    if unknown not in found.ids:
-        return found
-    place = found.ids.index(unknown)
-    counts = list(found.counts)
-    counts[-2] += counts.pop(place)
-    ids = [each for each in found.ids if each != unknown]
-    return found.model_copy(update={"ids": ids, "counts": counts})
+def _without_id(distribution: Distribution, unknown: str) -> Distribution:
+    """Returns the distribution with one id's count moved to the bin of unseen ids."""
+    if unknown not in distribution.ids:
+        return distribution
+    position = distribution.ids.index(unknown)
+    counts = list(distribution.counts)
+    counts[UNSEEN] += counts.pop(position)
+    ids = [text for text in distribution.ids if text != unknown]
+    return distribution.model_copy(update={"ids": ids, "counts": counts})
 
 
 def _small_ids_of_earlier_version(
     column: str, trained: Distribution, metadata: ModelMetadata, encoder: Encoder | None
 ) -> SmallIds | None:
+    """Estimates how a column's small ids were spread, for a version that did not store that."""
     if not trained.counts[OTHER]:
         return None
     # A vocabulary's counts serve, unless they include other rows or other columns.
     if encoder and not (metadata.warm_start or metadata.options.get("train.negatives")):
-        shared = [each.owner for each in encoder.fields]
+        shared = [field.owner for field in encoder.fields]
         for field, vocabulary in encoder.vocabularies():
             if field.feature.column == column and field not in shared:
                 ids = vocabulary.admitted
                 is_small = trained.bins(ids.texts, None) == trained.size + OTHER
                 return SmallIds.of(ids.texts.filter(is_small), ids.counts[is_small])
-    # None of them had the share that earns a bin.
+    # Otherwise it is only known that none of them had the share that earns a bin.
     return SmallIds.evenly_spread(trained.counts[OTHER] / sum(trained.counts) / COMMON_SHARE)
 
 
 def _sample(part: Rows, column_count: int) -> np.ndarray:
-    """All labelled rows if they are few. Else the first of the training's, which are shuffled."""
+    """Returns all labelled rows if they are few, or else the first (shuffled) training rows."""
     count = int(np.clip(_SAMPLED_CELLS // column_count, *_SAMPLED_ROWS))
     rows = part.targets.labelled()
     return rows if len(rows) <= count else np.sort(part.rows[:count])
 
 
 def _timeline_of_events(log: EventLog, sampled: np.ndarray) -> Timeline | None:
+    """Splits the log into early and late events, to learn how fast new ids appear."""
     if log.times is None or (cut := late_cut(log.times[sampled])) is None:
         return None
     is_early = ~(log.times > cut)

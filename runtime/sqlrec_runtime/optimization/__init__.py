@@ -1,1 +1,3 @@
-"""Linear and integer programs over the rows of a query."""
+"""TO MAXIMIZE and TO MINIMIZE: linear and integer programs with one unknown for each row of a
+query.
+"""

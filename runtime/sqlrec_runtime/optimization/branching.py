@@ -1,8 +1,10 @@
-"""Runs HiGHS, and splits an integer program where its tolerance would decide the answer.
+"""Solves a linear or integer program with HiGHS, and branches where its tolerance would decide.
 
 HiGHS takes a value within 0.000001 of a whole number for whole. Times a large coefficient, that
-difference can break a rule, and HiGHS then returns the broken solution or overlooks the best one.
-Such an unknown is fixed here, at each of its values in turn, so that HiGHS never has to round it.
+difference can break a constraint, and HiGHS then returns the broken solution or overlooks the best
+one. Such a *doubtful* unknown is fixed here, at each of its values in turn, so that HiGHS never has
+to round it. A *part* is the program with the narrower bounds of one branch. Deadlines are times on
+the monotonic clock.
 """
 
 import math
@@ -20,7 +22,7 @@ from sqlrec_runtime.optimization.tightening import TOLERANCE, Program, coarsened
 _NEARLY_WHOLE = 10 * TOLERANCE
 _LARGE_RATIO = 1 / _NEARLY_WHOLE
 _FEW_UNKNOWNS = 8  # To try the values of more would take too long, unless one proves doubtful.
-_MOST_PARTS = 2000
+_MOST_PARTS = 2000  # After so many, the search gives up.
 FAR_APART = (
     "The problem cannot be solved exactly, since the numbers in its rules are too far apart in "
     "size. Make the largest ones smaller, or add a rule that limits each unknown."
@@ -31,7 +33,7 @@ class Status(Enum):
     OPTIMAL = auto()
     OUT_OF_TIME = auto()
     INFEASIBLE = auto()
-    UNBOUNDED = auto()  # If any solution exists, which this does not say
+    UNBOUNDED = auto()  # The cost has no lower limit, provided that there is any solution.
 
 
 @dataclass(frozen=True)
@@ -47,16 +49,19 @@ def solve_in_reals(program: Program, deadline: float) -> Outcome:
 
 
 def solve_in_integers(program: Program, deadline: float) -> Outcome:
-    """Branch and bound, over the parts that are waiting. Most programs are never split."""
+    """Solves by branch and bound over a stack of parts. Most programs are never split."""
     best_values = None
     best_cost = math.inf
-    waiting = [(program, -math.inf)]  # Each with the least that it can cost
+    waiting = [(program, -math.inf)]  # Each part, with the least that it can cost
     for _ in range(_MOST_PARTS):
         if not waiting:
             status = Status.INFEASIBLE if best_values is None else Status.OPTIMAL
             return Outcome(status, best_values, best_cost)
         part, least_cost = waiting.pop()
-        if least_cost >= best_cost or (tight := tightened(part)) is None:
+        if least_cost >= best_cost:
+            continue
+        tight = tightened(part)
+        if tight is None:
             continue
         outcome, doubtful = _solve_part(tight, best_cost, deadline)
         if outcome.status is Status.UNBOUNDED:
@@ -64,7 +69,7 @@ def solve_in_integers(program: Program, deadline: float) -> Outcome:
         least_cost = max(least_cost, outcome.least_cost)
         if outcome.values is not None and doubtful is not None:
             value = outcome.values[doubtful].round()
-            waiting += [(each, least_cost) for each in _split(tight, doubtful, value)]
+            waiting += [(branch, least_cost) for branch in _split(tight, doubtful, value)]
         elif outcome.values is not None and program.costs @ outcome.values.round() < best_cost:
             best_values = outcome.values.round()
             best_cost = float(program.costs @ best_values)
@@ -75,10 +80,11 @@ def solve_in_integers(program: Program, deadline: float) -> Outcome:
 
 
 def _solve_part(part: Program, best_cost: float, deadline: float) -> tuple[Outcome, int | None]:
-    """What HiGHS finds, and the unknown to split on if that cannot be trusted."""
+    """Returns what HiGHS finds, and the unknown to split on if that cannot be trusted."""
     large = _unknowns_with_large_coefficients(part)
     splits_large = 0 < len(large) <= _FEW_UNKNOWNS
-    # Allocations and transports have whole solutions unasked, and come several times faster so.
+    # Reals are tried first. Allocation and transport problems have whole solutions anyway, and are
+    # solved several times faster this way.
     relaxed = solve_in_reals(coarsened(part) if splits_large else part, deadline)
     if relaxed.values is None:
         return relaxed, None
@@ -96,7 +102,9 @@ def _solve_part(part: Program, best_cost: float, deadline: float) -> tuple[Outco
 
 
 def _doubtful_unknown(part: Program, values: Floats) -> int | None:
-    """The unknown with the largest coefficient in the constraints that rounding would break."""
+    """Returns the unknown with the largest coefficient in the constraints that rounding would
+    break.
+    """
     is_nearly_whole = np.abs(values - values.round()) <= _NEARLY_WHOLE
     is_broken = part.is_broken(np.where(is_nearly_whole, values.round(), values))
     matrix = part.matrix
@@ -107,7 +115,7 @@ def _doubtful_unknown(part: Program, values: Floats) -> int | None:
 
 
 def _unknowns_with_large_coefficients(part: Program) -> np.ndarray:
-    """Those whose rounding could outweigh a whole step of another in the same constraint."""
+    """Returns the unknowns whose rounding could outweigh a step of 1 in another of the constraint."""
     matrix = part.matrix
     sizes = np.abs(matrix.data)
     smallest = np.full(len(part.limits), np.inf)
@@ -116,7 +124,7 @@ def _unknowns_with_large_coefficients(part: Program) -> np.ndarray:
 
 
 def _split(part: Program, unknown: int, value: float) -> list[Program]:
-    """The parts in which an unknown is below a value, above it, and equal to it."""
+    """Returns the parts in which an unknown is below a value, above it, and equal to it."""
     parts = []
     for least, most in ((-math.inf, value - 1), (value + 1, math.inf), (value, value)):
         lower = part.lower.copy()
@@ -129,7 +137,8 @@ def _split(part: Program, unknown: int, value: float) -> list[Program]:
 
 
 def _highs(program: Program, deadline: float, is_integer: bool, presolve: bool = True) -> Outcome:
-    if (seconds := deadline - time.monotonic()) <= 0:
+    seconds = deadline - time.monotonic()
+    if seconds <= 0:
         return Outcome(Status.OUT_OF_TIME)
     matrix = program.matrix.tocsc()
     # SciPy 1.14 takes only 32-bit indexes.
@@ -141,7 +150,7 @@ def _highs(program: Program, deadline: float, is_integer: bool, presolve: bool =
         integrality=int(is_integer),
         bounds=Bounds(program.lower, program.upper),
         constraints=[LinearConstraint(matrix, least, program.limits)] if len(least) else [],
-        # By default, it would call a solution optimal that is within 0.01% of the best.
+        # By default, HiGHS would call a solution optimal that is within 0.01% of the best.
         options={"time_limit": seconds, "mip_rel_gap": 0, "presolve": presolve},
     )
     if result.success:

@@ -1,7 +1,9 @@
 """Turns formulas and a table into the vectors and sparse matrices of a linear program.
 
-A row's unknown appears in one constraint of each rule: that of the row's group. So a rule is one
-coefficient for each row and one constant for each group, and no step loops over either.
+This serves TO MAXIMIZE and TO MINIMIZE. Each row of the query is one unknown. A *rule* is a formula
+with a comparison, and gives one *constraint* for each group of rows: those of its GROUP BY, or else
+all rows if it has a SUM, or else each row alone. So a rule is one coefficient for each row and one
+constant for each group, and no step loops over either.
 """
 
 import operator
@@ -31,7 +33,7 @@ Floats = NDArray[np.float64]
 Indexes = NDArray[np.intp]
 
 _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
-_LARGEST_COEFFICIENT = 1e15  # HiGHS refuses it.
+_LARGEST_COEFFICIENT = 1e15  # HiGHS refuses a coefficient of this size.
 # A constraint is scaled until its smallest coefficient is far above the solver's tolerance, as
 # long as its largest stays small enough for rounding to lie below that tolerance.
 _SMALLEST_SCALED = 1e-4
@@ -42,19 +44,24 @@ _ROUNDING_OF_FLOAT32 = 1e-6
 
 
 class Rows:
-    """The query's rows, each of which is one unknown."""
+    """The query's rows, each of which is one unknown. The `keys` columns name a row in messages."""
 
     def __init__(self, table: pa.Table, keys: list[str]) -> None:
-        self._table, self._names = table, ColumnNames(table.column_names)
+        self._table = table
+        self._names = ColumnNames(table.column_names)
         self._numbers: dict[str, Floats] = {}
         self.keys = [self._names.bind(key) for key in keys]
         self.count = len(table)
 
     def numbers(self, name: str) -> Floats:
-        if (name := self._names.bind(name)) not in self._numbers:
+        """Returns a column as floats. Raises if a value is missing."""
+        name = self._names.bind(name)
+        if name not in self._numbers:
             with reading(name, self._table[name], "numbers"):
-                values = self._numbers[name] = _as_written(self._table[name])
-            if (missing := np.flatnonzero(np.isnan(values))).size:
+                values = _as_written(self._table[name])
+            self._numbers[name] = values
+            missing = np.flatnonzero(np.isnan(values))
+            if missing.size:
                 what = "NULL" if self._table[name].null_count else "NaN"
                 raise Error(
                     f"The column {name} is {what} in {count_of(missing.size, 'row')}, first where "
@@ -64,17 +71,18 @@ class Rows:
         return self._numbers[name]
 
     def rounding(self, name: str) -> float:
-        """By what share of its size a computed value of this column may be off."""
+        """Returns the relative error that a computed value of this column may have."""
         is_float32 = pa.types.is_float32(self._table[self._names.bind(name)].type)
         return _ROUNDING_OF_FLOAT32 if is_float32 else _ROUNDING
 
     def groups(self, name: str) -> Indexes:
-        """Each row's group, from 0. As in SQL, the NULLs are one group."""
+        """Returns each row's group by this column, from 0. As in SQL, the NULLs are one group."""
         column = self._table[self._names.bind(name)]
         with reading(name, column, "single values to group by"):
             return pc.dictionary_encode(plain(column), "encode").indices.to_numpy().astype(np.intp)
 
     def label(self, row: int, columns: list[str] | None = None) -> str:
+        """Describes a row for a message, such as "plant = a and market = b"."""
         cells = {name: self._table[self._names.bind(name)][row] for name in columns or self.keys}
         return " and ".join(
             f"{name} = {str(cell)[:60]}" if cell.is_valid else f"{name} is NULL"
@@ -83,7 +91,10 @@ class Rows:
 
 
 def _as_written(column: pa.ChunkedArray) -> Floats:
-    """A FLOAT of 0.1 counts as 0.1, and not as 0.10000000149, so that ten of them make 1."""
+    """Returns a column as float64.
+
+    A 32-bit 0.1 counts as 0.1, and not as 0.10000000149, so that ten of them make 1.
+    """
     values = floats(column)
     if not pa.types.is_float32(column.type):
         return values
@@ -98,7 +109,7 @@ class Constraints:
     matrix: csr_array
     lower: Floats
     upper: Floats
-    first_rows: Indexes
+    first_rows: Indexes  # For each group, its first row in the query
 
 
 @dataclass(frozen=True)
@@ -111,7 +122,7 @@ class Problem:
     constraints: list[Constraints]
 
     def where(self, constraints: Constraints, index: int) -> str:
-        """Words for one of a rule's constraints, to follow the rule's name."""
+        """Returns the words that follow a rule's name to point at one constraint: ' where x = 1'."""
         rule = constraints.rule
         row = constraints.first_rows[index]
         if rule.has_sum and not rule.group_by:
@@ -130,7 +141,10 @@ def build_problem(
 
 
 def scale_up(largest: Floats) -> Floats:
-    """Powers of two that bring small numbers to 1 or more. HiGHS takes tiny ones for 0."""
+    """Returns the powers of two that bring these sizes to 1 or more.
+
+    HiGHS takes tiny numbers for 0.
+    """
     return np.ldexp(1.0, np.clip(1 - np.frexp(largest)[1], 0, 500))
 
 
@@ -143,14 +157,14 @@ def _constraints(rule: Formula, rows: Rows) -> Constraints:
         shape=(len(scales), rows.count),
     )
     limit = -linear.constants * scales
-    none = np.full(len(scales), np.inf)
-    lower = -none if rule.comparison == "<=" else limit
-    upper = none if rule.comparison == ">=" else limit
+    unlimited = np.full(len(scales), np.inf)
+    lower = -unlimited if rule.comparison == "<=" else limit
+    upper = unlimited if rule.comparison == ">=" else limit
     return Constraints(rule, matrix, lower, upper, linear.first_rows)
 
 
 def _scales(linear: "_Linear") -> Floats:
-    """A factor for each constraint, with which HiGHS overlooks none of its terms."""
+    """Returns a factor for each constraint, with which HiGHS overlooks none of its terms."""
     sizes = np.abs(linear.coefficients)
     largest = np.zeros(len(linear.constants))
     np.maximum.at(largest, linear.groups, sizes)
@@ -163,30 +177,34 @@ def _scales(linear: "_Linear") -> Floats:
 
 
 class _Linear:
-    """A formula as, for each group, a constant plus each of its rows' coefficient times unknown."""
+    """A formula in linear form: a coefficient for each row, and a constant for each group.
+
+    A group's value is its constant, plus the sum of its rows' coefficients times their unknowns.
+    """
 
     def __init__(self, formula: Formula, rows: Rows) -> None:
         self._formula = formula
         self._rows = rows
         if formula.group_by:
             self.groups = rows.groups(formula.group_by.name)
+        elif formula.has_sum:
+            self.groups = np.zeros(rows.count, np.intp)
         else:
-            self.groups = (
-                np.zeros(rows.count, np.intp) if formula.has_sum else np.arange(rows.count)
-            )
+            self.groups = np.arange(rows.count)
         self.first_rows = np.unique(self.groups, return_index=True)[1]
-        self.coefficients, weights = np.zeros(rows.count), np.zeros(rows.count)
-        weights[self.first_rows] = 1
+        self.coefficients = np.zeros(rows.count)
+        weights = np.zeros(rows.count)
+        weights[self.first_rows] = 1  # The formula counts once for each group.
         with np.errstate(all="ignore"):
             constants = self._at_zero(formula.term, in_sum=False)
-            self._spread(formula.term, weights, in_sum=False)
+            self._add_coefficients(formula.term, weights, in_sum=False)
         self.constants = constants[self.first_rows]
         is_usable = np.abs(self.coefficients) < _LARGEST_COEFFICIENT
         self._refuse(~is_usable, f"has a coefficient of {_LARGEST_COEFFICIENT:.0e} or more")
         self._refuse(np.isnan(constants), "has no value, because of an infinity,")
 
     def _at_zero(self, term: Term, in_sum: bool) -> Floats:
-        """Each row's value of a term when all unknowns are 0."""
+        """Returns each row's value of a term when all unknowns are 0."""
         match term:
             case Constant(value):
                 return np.broadcast_to(value, self._rows.count)
@@ -205,13 +223,14 @@ class _Linear:
                 return _OPERATORS[sign](first, second)
 
     def _one_value_per_group(self, name: str, values: Floats) -> Floats:
-        """For each row, the least of its group's values, which may differ only by rounding."""
+        """Returns, for each row, its group's least value. Raises if they differ beyond rounding."""
         least = np.full(len(self.first_rows), np.inf)
         np.minimum.at(least, self.groups, values)
         least = least[self.groups]
         are_whole = (values == values.round()) & (least == least.round())
         is_close = np.isclose(values, least, rtol=self._rows.rounding(name), atol=0)
-        if not (differs := np.where(are_whole, values != least, ~is_close)).any():
+        differs = np.where(are_whole, values != least, ~is_close)
+        if not differs.any():
             return least
         row = int(differs.argmax())
         rows = "the rows"
@@ -223,21 +242,24 @@ class _Linear:
             f"as min({name}) over the group, or move {name} inside SUM."
         )
 
-    def _spread(self, term: Term, weights: Floats, in_sum: bool) -> None:
-        """Adds the coefficients of the sum, over the rows, of weight times term."""
+    def _add_coefficients(self, term: Term, weights: Floats, in_sum: bool) -> None:
+        """Adds to `coefficients` those of the sum, over all rows, of weight times term."""
         match term:
             case Unknown():
                 self.coefficients += weights
             case Sum(inside):
-                self._spread(inside, self._totals(weights), in_sum=True)
+                self._add_coefficients(inside, self._totals(weights), in_sum=True)
             case Operation("+" | "-" as sign, left, right):
-                self._spread(left, weights, in_sum)
-                self._spread(right, weights if sign == "+" else -weights, in_sum)
+                self._add_coefficients(left, weights, in_sum)
+                self._add_coefficients(right, weights if sign == "+" else -weights, in_sum)
             case Operation(sign, left, right):
-                self._spread(left, _OPERATORS[sign](weights, self._at_zero(right, in_sum)), in_sum)
+                # In a product or a quotient, only the left side holds unknowns.
+                self._add_coefficients(
+                    left, _OPERATORS[sign](weights, self._at_zero(right, in_sum)), in_sum
+                )
 
     def _totals(self, values: Floats) -> Floats:
-        """For each row, the sum over its group."""
+        """Returns, for each row, the sum over its group."""
         return np.bincount(self.groups, values).astype(np.float64)[self.groups]
 
     def _refuse(self, is_faulty: NDArray[np.bool_], fault: str) -> None:

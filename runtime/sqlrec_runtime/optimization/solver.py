@@ -1,4 +1,8 @@
-"""Solves a problem with HiGHS, and says why when it has no solution."""
+"""Solves the problem of TO MAXIMIZE or TO MINIMIZE with HiGHS, and says why if it has no solution.
+
+A `Problem` (problem.py) has the user's rules, each of which gives a constraint for each group of
+rows. It is rewritten as a `Program`, a minimization in standard form, which branching.py solves.
+"""
 
 import math
 import time
@@ -18,7 +22,7 @@ from sqlrec_runtime.optimization.branching import (
 from sqlrec_runtime.optimization.problem import Constraints, Floats, Problem, scale_up
 from sqlrec_runtime.optimization.tightening import TOLERANCE, Program
 
-_SECONDS_TO_EXPLAIN = 10.0
+_SECONDS_TO_EXPLAIN = 10.0  # For finding which rules conflict
 _RELATIVE_TOLERANCE = 1e-9  # Of the size of a constraint's terms
 
 
@@ -31,6 +35,7 @@ class Solution:
 
 
 def solve(problem: Problem, seconds: float | None = None) -> Solution:
+    """Returns the best solution that is found within `seconds`. Raises if there is none."""
     deadline = time.monotonic() + (seconds or math.inf)
     _refuse_impossible_rules(problem)
     factor = float(scale_up(np.abs(problem.coefficients).max())) * (-1 if problem.maximize else 1)
@@ -53,17 +58,20 @@ def _minimize(
 
 
 def _program(problem: Problem, costs: Floats, rules: list[Constraints]) -> Program:
+    """Stacks the rules into one matrix of <= and = constraints, without those that limit nothing."""
     count = problem.rows.count
     matrices = [sparse.csr_array((0, count))]
     limits = [np.zeros(0)]
     is_equation = [np.zeros(0, bool)]
-    for each in rules:
-        is_reversed = each.rule.comparison == ">="
-        own_limits = -each.lower if is_reversed else each.upper
-        binding = np.flatnonzero(np.isfinite(own_limits))
-        matrices.append(-each.matrix[binding] if is_reversed else each.matrix[binding])
-        limits.append(own_limits[binding])
-        is_equation.append(np.full(len(binding), each.rule.comparison == "="))
+    for constraints in rules:
+        is_reversed = constraints.rule.comparison == ">="
+        rule_limits = -constraints.lower if is_reversed else constraints.upper
+        binding = np.flatnonzero(np.isfinite(rule_limits))
+        matrices.append(
+            -constraints.matrix[binding] if is_reversed else constraints.matrix[binding]
+        )
+        limits.append(rule_limits[binding])
+        is_equation.append(np.full(len(binding), constraints.rule.comparison == "="))
     matrix = sparse.vstack(matrices, "coo")
     matrix.eliminate_zeros()
     return Program(
@@ -81,7 +89,9 @@ def _any_solution(problem: Problem, rules: list[Constraints], deadline: float) -
 
 
 def _failure(problem: Problem, status: Status, seconds: float | None, deadline: float) -> Error:
+    """Returns the error that says why there is no solution."""
     if status is Status.UNBOUNDED:
+        # HiGHS may report this for a problem that has no solution at all.
         outcome = _any_solution(problem, problem.constraints, deadline)
         if outcome.values is None:
             status = outcome.status
@@ -92,7 +102,7 @@ def _failure(problem: Problem, status: Status, seconds: float | None, deadline: 
             f"The problem is unbounded: the objective can {'rise' if problem.maximize else 'fall'} "
             "without end. Add a rule that limits the unknown, or choose a narrower var_type."
         )
-    rules = [str(each.rule) for each in _conflict(problem, deadline)]
+    rules = [str(constraints.rule) for constraints in _conflict(problem, deadline)]
     together = " together" if len(rules) > 1 else ""
     return Error(
         f"The problem is infeasible: no values of this var_type satisfy {' and '.join(rules)}"
@@ -101,42 +111,47 @@ def _failure(problem: Problem, status: Status, seconds: float | None, deadline: 
 
 
 def _conflict(problem: Problem, deadline: float) -> list[Constraints]:
-    """Drops each rule without which the rest are still infeasible, while time allows."""
+    """Returns a small set of rules that conflict.
+
+    While time allows, each rule is dropped without which the rest are still infeasible.
+    """
     deadline = min(deadline, time.monotonic() + _SECONDS_TO_EXPLAIN)
     needed = problem.constraints
     for rule in problem.constraints:
-        rest = [each for each in needed if each is not rule]
+        rest = [other for other in needed if other is not rule]
         if rest and _any_solution(problem, rest, deadline).status is Status.INFEASIBLE:
             needed = rest
     return needed
 
 
 def _refuse_impossible_rules(problem: Problem) -> None:
-    """Finds a constraint that fails whatever the others are, since that can be named."""
+    """Raises if a single constraint cannot be met within the bounds, since it can then be named."""
     lower, upper, _ = problem.domain
-    for each in problem.constraints:
-        rising = each.matrix.maximum(0).sum(axis=1)
-        falling = each.matrix.minimum(0).sum(axis=1)
+    for constraints in problem.constraints:
+        rising = constraints.matrix.maximum(0).sum(axis=1)
+        falling = constraints.matrix.minimum(0).sum(axis=1)
         least = _times(rising, lower) + _times(falling, upper)
         most = _times(rising, upper) + _times(falling, lower)
-        fails = (least > each.upper + TOLERANCE) | (most < each.lower - TOLERANCE)
-        if (fails := fails | np.isposinf(each.lower) | np.isneginf(each.upper)).any():
+        fails = (least > constraints.upper + TOLERANCE) | (most < constraints.lower - TOLERANCE)
+        fails = fails | np.isposinf(constraints.lower) | np.isneginf(constraints.upper)
+        if fails.any():
             raise Error(
-                f"The problem is infeasible: no values of this var_type satisfy {each.rule}"
-                f"{problem.where(each, int(fails.argmax()))}."
+                f"The problem is infeasible: no values of this var_type satisfy {constraints.rule}"
+                f"{problem.where(constraints, int(fails.argmax()))}."
             )
 
 
 def _times(factors: Floats, bound: float) -> Floats:
-    """0 times an infinite bound is 0."""
+    """Multiplies the factors by a bound, where 0 times an infinite bound is 0."""
     return np.where(factors == 0, 0, bound) * factors
 
 
 def _refuse_broken_rules(problem: Problem, values: Floats) -> None:
     """Checks a solution against the rules as they were written."""
-    for each in problem.constraints:
-        totals = each.matrix @ values
-        slack = 10 * TOLERANCE + _RELATIVE_TOLERANCE * (abs(each.matrix) @ np.abs(values))
-        if (broken := (totals > each.upper + slack) | (totals < each.lower - slack)).any():
-            place = problem.where(each, int(broken.argmax()))
-            raise Error(f"{FAR_APART} The solver's answer breaks {each.rule}{place}.")
+    for constraints in problem.constraints:
+        totals = constraints.matrix @ values
+        slack = 10 * TOLERANCE + _RELATIVE_TOLERANCE * (abs(constraints.matrix) @ np.abs(values))
+        broken = (totals > constraints.upper + slack) | (totals < constraints.lower - slack)
+        if broken.any():
+            where = problem.where(constraints, int(broken.argmax()))
+            raise Error(f"{FAR_APART} The solver's answer breaks {constraints.rule}{where}.")

@@ -1,8 +1,12 @@
-"""Narrows an integer program's bounds and shrinks its coefficients, and keeps its optimum.
+"""Narrows an integer program's bounds and shrinks its coefficients, without changing its optimum.
 
-HiGHS takes 0.000001 for a whole number, so in `units <= 10000000 * open` it cannot tell an open
-depot from a closed one. Once units is known to be at most 10, `units <= 10 * open` says the same.
-The steps are those of Achterberg and others, "Presolve Reductions in Mixed Integer Programming".
+The solver, HiGHS, takes 0.000001 for a whole number, so in `units <= 10000000 * open` it cannot
+tell an open depot from a closed one. Once units is known to be at most 10, `units <= 10 * open`
+says the same. The steps are those of Achterberg and others, "Presolve Reductions in Mixed Integer
+Programming".
+
+A *term* is a coefficient times its unknown. Arrays of terms have an entry for each stored entry of
+the matrix, whose rows are the constraints and whose columns are the unknowns.
 """
 
 from dataclasses import dataclass, replace
@@ -40,7 +44,7 @@ class Program:
 
 
 def tightened(program: Program) -> Program | None:
-    """An integer program with the same optimum, or None if the bounds show that it has none."""
+    """Returns a tighter program with the same optimum, or None if the bounds show that it has none."""
     inequalities = _as_inequalities(program)
     for _ in range(_MOST_ROUNDS):
         before = inequalities
@@ -58,9 +62,10 @@ def tightened(program: Program) -> Program | None:
 
 
 def coarsened(program: Program) -> Program:
-    """A program that allows every solution of this one, without terms that larger ones dwarf.
+    """Returns a relaxation of the program, without the terms that larger ones dwarf.
 
-    Even in reals, HiGHS misjudges a constraint whose coefficients are very far apart.
+    It allows every solution of the original. Even in reals, HiGHS misjudges a constraint whose
+    coefficients are very far apart.
     """
     program = _as_inequalities(program)
     matrix = program.matrix
@@ -87,7 +92,7 @@ def _as_inequalities(program: Program) -> Program:
 
 
 def _mirrored(program: Program) -> Program:
-    """The same program for -x."""
+    """Returns the same program in terms of -x."""
     return replace(
         program,
         costs=-program.costs,
@@ -103,7 +108,7 @@ def _with_upper_bounds(program: Program, bounds: Floats) -> Program:
 
 
 def _upper_bounds_that_fit(program: Program) -> Floats:
-    """An unknown can take no more than a constraint leaves when its other terms are least."""
+    """Returns upper bounds: the most that the constraints leave when their other terms are least."""
     matrix = program.matrix
     least_terms = matrix.data * _bounds_at(program, is_upper=matrix.data < 0)
     room = program.limits[matrix.row] + _most_of_the_others(program, -least_terms) + TOLERANCE
@@ -114,7 +119,7 @@ def _upper_bounds_that_fit(program: Program) -> Floats:
 
 
 def _upper_bounds_that_suffice(program: Program) -> Floats:
-    """An unknown that brings no gain need not rise beyond what its constraints could ask of it."""
+    """Returns upper bounds for unknowns that bring no gain: the most that a constraint could need."""
     matrix = program.matrix
     most_terms = matrix.data * _bounds_at(program, is_upper=matrix.data > 0)
     demand = _most_of_the_others(program, most_terms) - program.limits[matrix.row]
@@ -125,23 +130,27 @@ def _upper_bounds_that_suffice(program: Program) -> Floats:
 
 
 def _bounds_at(program: Program, is_upper: NDArray[np.bool_]) -> Floats:
-    """For each coefficient, its unknown's upper or lower bound."""
+    """Returns, for each coefficient, its unknown's upper or lower bound."""
     unknowns = program.matrix.col
     return np.where(is_upper, program.upper[unknowns], program.lower[unknowns])
 
 
 def _most_of_the_others(program: Program, terms: Floats) -> Floats:
-    """For each term, the sum of the others in its constraint, rounded up. A term may be +inf."""
+    """Returns, for each term, the sum of the others in its constraint, rounded up.
+
+    A term may be +inf.
+    """
     constraints = program.matrix.row
     is_infinite = np.isinf(terms)
     finite = np.where(is_infinite, 0, terms)
     rounding = _ROUNDING * _totals(program, np.abs(finite))
-    others = (_totals(program, finite) + rounding)[constraints] - finite
+    sums_of_others = (_totals(program, finite) + rounding)[constraints] - finite
     infinite_others = _totals(program, is_infinite * 1.0)[constraints] - is_infinite
-    return np.where(infinite_others > 0, np.inf, others)
+    return np.where(infinite_others > 0, np.inf, sums_of_others)
 
 
 def _totals(program: Program, terms: Floats) -> Floats:
+    """Returns the sum of the terms of each constraint."""
     return np.bincount(program.matrix.row, terms, len(program.limits)).astype(np.float64)
 
 
@@ -172,9 +181,9 @@ def _with_small_coefficients(program: Program) -> Program:
     cuts = matrix.data - coefficients
     limits = program.limits - _totals(program, cuts * np.where(cuts == 0, 0, worst_values))
     # An inequality that the bounds already keep, such as `units <= 10`, is emptied.
-    is_kept = (worst_excess <= TOLERANCE) & ~program.is_equation
-    coefficients[is_kept[matrix.row]] = 0
-    return _with_coefficients(program, coefficients, np.where(is_kept, 0, limits))
+    is_redundant = (worst_excess <= TOLERANCE) & ~program.is_equation
+    coefficients[is_redundant[matrix.row]] = 0
+    return _with_coefficients(program, coefficients, np.where(is_redundant, 0, limits))
 
 
 def _with_coefficients(program: Program, coefficients: Floats, limits: Floats) -> Program:

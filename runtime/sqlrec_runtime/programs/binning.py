@@ -1,4 +1,9 @@
-"""The built-in programs: binning.py, two_dim_binning.py and psi.py."""
+"""The programs that are built into TO RUN: binning.py, two_dim_binning.py and psi.py.
+
+Each takes the query's rows (`data`), perhaps a table that an earlier binning wrote (`earlier`), and
+the parsed arguments. It returns the tables for INTO. A binning's result has a row for each binned
+column, and holds lists as text with commas.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,28 +22,32 @@ from sqlrec_runtime.spec.programs import Arguments
 from sqlrec_runtime.spec.values.names import ColumnNames
 
 Floats = NDArray[np.float64]
-_EMPTY_SHARE = 0.001
+_EMPTY_SHARE = 0.001  # Stands in for the share of an empty bin, whose logarithm is infinite
 
 
 @dataclass(frozen=True)
 class _Binned:
+    """One column, cut into bins."""
+
     name: str
     values: Floats  # NaN for NULL
-    bins: Floats  # Each row's, or NaN for NULL
-    boundaries: Floats
+    bins: Floats  # Each row's bin number, or NaN for NULL
+    boundaries: Floats  # One more than there are bins
 
 
 def binning(data: Dataset, earlier: Dataset | None, arguments: Arguments) -> list[pa.Table]:
-    indexes = range(len(arguments.columns))
-    rows = [_statistics(_binned(data, earlier, arguments, n), arguments.reverse) for n in indexes]
+    """Returns one table: each column's statistics, its bins, and the share of rows in each bin."""
+    columns = (_binned(data, earlier, arguments, n) for n in range(len(arguments.columns)))
+    rows = [_statistics(column, arguments.reverse) for column in columns]
     return [pa.Table.from_pylist(rows)]
 
 
 def two_dim_binning(data: Dataset, earlier: Dataset | None, arguments: Arguments) -> list[pa.Table]:
+    """Returns two columns' statistics, the matrix of their joint shares, and its running sums."""
     columns = [_binned(data, earlier, arguments, n) for n in range(2)]
     shares = _shares(columns)
     return [
-        pa.Table.from_pylist([_statistics(each, arguments.reverse) for each in columns]),
+        pa.Table.from_pylist([_statistics(binned, arguments.reverse) for binned in columns]),
         *(
             pa.table({str(n): column for n, column in enumerate(matrix.T)})
             for matrix in (shares, _running_sums(shares, arguments.reverse))
@@ -47,11 +56,14 @@ def two_dim_binning(data: Dataset, earlier: Dataset | None, arguments: Arguments
 
 
 def psi(data: Dataset, earlier: Dataset | None, arguments: Arguments) -> list[pa.Table]:
+    """Returns each column's population stability index between two results of `binning`."""
     assert earlier is not None
-    actual, expected = (_lists(each, arguments.shares_column) for each in (data, earlier))
+    actual = _lists(data, arguments.shares_column)
+    expected = _lists(earlier, arguments.shares_column)
     names = ColumnNames(expected)
-    actual_boundaries, expected_boundaries = (_boundaries(each) for each in (data, earlier))
-    found = {}
+    actual_boundaries = _boundaries(data)
+    expected_boundaries = _boundaries(earlier)
+    psi_by_name = {}
     for name, shares in actual.items():
         if (match := names.find(name)) is None:
             continue
@@ -65,15 +77,18 @@ def psi(data: Dataset, earlier: Dataset | None, arguments: Arguments) -> list[pa
                 f"{name} has other bin_boundaries than in {arguments.table}, so their shares "
                 f"cannot be compared. Bin it with --bin_input_table={arguments.table}."
             )
-        a, e = (np.where(each == 0, _EMPTY_SHARE, each) for each in (shares, expected[match]))
-        if min(a.min(), e.min()) < 0:
+        now = np.where(shares == 0, _EMPTY_SHARE, shares)
+        before = np.where(expected[match] == 0, _EMPTY_SHARE, expected[match])
+        if min(now.min(), before.min()) < 0:
             raise Error(f"The {arguments.shares_column} of {name} holds a negative share.")
-        found[name] = float(np.sum((e - a) * np.log(e / a)))
-    if not found:
+        psi_by_name[name] = float(np.sum((before - now) * np.log(before / now)))
+    if not psi_by_name:
         raise Error(f"The query and {arguments.table} have no name in common.")
-    if left := actual.keys() - found.keys():
-        emit(Notice(f"{arguments.table} has no row for {listing(sorted(left))}.", warning=True))
-    return [pa.table({"name": list(found), "psi": list(found.values())})]
+    if unmatched := actual.keys() - psi_by_name.keys():
+        emit(
+            Notice(f"{arguments.table} has no row for {listing(sorted(unmatched))}.", warning=True)
+        )
+    return [pa.table({"name": list(psi_by_name), "psi": list(psi_by_name.values())})]
 
 
 PROGRAMS: dict[str, Callable[[Dataset, Dataset | None, Arguments], list[pa.Table]]] = {
@@ -84,7 +99,10 @@ PROGRAMS: dict[str, Callable[[Dataset, Dataset | None, Arguments], list[pa.Table
 
 
 def _boundaries(result: Dataset) -> dict[str, Floats]:
-    """A table of shares that was made by hand need not have any."""
+    """Returns each column's bin boundaries.
+
+    A table of shares that was made by hand may have none.
+    """
     return _lists(result, "bin_boundaries") if result.columns.find("bin_boundaries") else {}
 
 
@@ -99,8 +117,10 @@ def _are_same_bins(first: Floats | None, second: Floats | None) -> bool:
 
 
 def _binned(data: Dataset, earlier: Dataset | None, arguments: Arguments, index: int) -> _Binned:
+    """Bins the column at `index` of the arguments, by `earlier`'s boundaries if that is given."""
     name = data.columns.bind(arguments.columns[index])
-    with reading(name, column := data.table([name])[0], "numbers"):
+    column = data.table([name])[0]
+    with reading(name, column, "numbers"):
         values = floats(column)
     is_known = ~np.isnan(values)
     if not is_known.any():
@@ -111,7 +131,8 @@ def _binned(data: Dataset, earlier: Dataset | None, arguments: Arguments, index:
         boundaries = _earlier_boundaries(earlier, name)
         # The first and last bins are open, or rows that have moved far would not count at all.
         bins = np.where(is_known, np.searchsorted(boundaries[1:-1], values), np.nan)
-        if outside := int(np.sum((values < boundaries[0]) | (values > boundaries[-1]))):
+        outside = int(np.sum((values < boundaries[0]) | (values > boundaries[-1])))
+        if outside:
             text = f"{name} lies beyond its bins in {count_of(outside, 'row')}"
             emit(Notice(f"{text}, counted in the first or the last bin."))
     elif arguments.methods[index] == "bucket":
@@ -122,13 +143,14 @@ def _binned(data: Dataset, earlier: Dataset | None, arguments: Arguments, index:
         bins, logarithms = _cut(np.log(values), arguments.bin_counts[index], name)
         # exp(ln x) may miss x by a hair, and these boundaries must give the same bins again.
         boundaries = np.exp(logarithms)
-        places = bins[is_known].astype(np.intp)
-        np.maximum.at(boundaries, places + 1, values[is_known])
-        np.minimum.at(boundaries, places, np.nextafter(values[is_known], 0))
+        bin_numbers = bins[is_known].astype(np.intp)
+        np.maximum.at(boundaries, bin_numbers + 1, values[is_known])
+        np.minimum.at(boundaries, bin_numbers, np.nextafter(values[is_known], 0))
     return _Binned(name, values, bins, boundaries)
 
 
 def _cut(values: Floats, count: int, name: str) -> tuple[Floats, Floats]:
+    """Cuts values into bins of equal width, and returns each value's bin and the boundaries."""
     try:
         return pd.cut(values, count, labels=False, retbins=True)
     except ValueError:
@@ -145,14 +167,14 @@ def _earlier_boundaries(earlier: Dataset, name: str) -> Floats:
 
 
 def _lists(result: Dataset, column: str) -> dict[str, Floats]:
-    """One column of a binning's result, by name."""
+    """Reads one column of lists from a binning's result, keyed by the binned column's name."""
     for needed in ("name", column):
         if result.columns.find(needed) is None:
             raise Error(f"{result.title} has no column {needed}. Is it a result of binning.py?")
     lists: dict[str, Floats] = {}
-    for name, text in zip(
-        *(result.table([n])[0].to_pylist() for n in ("name", column)), strict=True
-    ):
+    names = result.table(["name"])[0].to_pylist()
+    texts = result.table([column])[0].to_pylist()
+    for name, text in zip(names, texts, strict=True):
         if str(name) in lists:
             raise Error(f"{result.title} has more than one row for {name}.")
         try:
@@ -181,14 +203,19 @@ def _statistics(column: _Binned, reverse: bool) -> dict[str, object]:
 
 
 def _shares(columns: list[_Binned]) -> Floats:
-    """With an axis for each column. They are of the rows that have a bin in all."""
-    bins = np.stack([each.bins for each in columns])
-    places = bins[:, ~np.isnan(bins).any(axis=0)].astype(np.intp)
-    if not places.size:
-        raise Error(f"No row has a value in both {' and '.join(each.name for each in columns)}.")
-    counts = np.zeros([len(each.boundaries) - 1 for each in columns])
-    np.add.at(counts, tuple(places), 1)
-    return counts / places.shape[1]
+    """Returns the share of rows in each bin, with an axis for each column.
+
+    Only rows that have a value in all the columns count.
+    """
+    bins = np.stack([column.bins for column in columns])
+    bin_numbers = bins[:, ~np.isnan(bins).any(axis=0)].astype(np.intp)
+    if not bin_numbers.size:
+        raise Error(
+            f"No row has a value in both {' and '.join(column.name for column in columns)}."
+        )
+    counts = np.zeros([len(column.boundaries) - 1 for column in columns])
+    np.add.at(counts, tuple(bin_numbers), 1)
+    return counts / bin_numbers.shape[1]
 
 
 def _running_sums(shares: Floats, reverse: bool) -> Floats:

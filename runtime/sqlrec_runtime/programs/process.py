@@ -1,4 +1,8 @@
-"""Runs a user's program, with no shell and a small environment, and passes its output on."""
+"""Runs a user's own program for TO RUN, and passes its output on as notices.
+
+The program gets no shell, and only a few environment variables. It runs under reaper.py, which ends
+every process that the program leaves behind.
+"""
 
 import json
 import os
@@ -17,18 +21,20 @@ from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.programs import command_line
 
-# A list of what may pass, since no list of secrets could be complete
+# The variables that the program inherits. They are listed, since no list of secrets could be
+# complete.
 _INHERITED = {
     "PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE",
     "PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV", "CONDA_PREFIX", "LD_LIBRARY_PATH", "JAVA_HOME",
     "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "CUDA_VISIBLE_DEVICES",
 }  # fmt: skip
-_LINE_BYTES = 4000
-_LINES_IN_FULL = 1000  # After these, one a second is shown.
-_LAST_LINES = 20
+_LINE_BYTES = 4000  # A longer line is split.
+_LINES_IN_FULL = 1000  # After so many lines, one line a second is shown.
+_LAST_LINES = 20  # How many lines an error quotes
 
 
 def run_process(command: Sequence[str], data: Path, outputs: list[Path]) -> None:
+    """Runs the command on the input at `data`, for it to write `outputs`. Raises if it fails."""
     environment = {name: value for name, value in os.environ.items() if name in _INHERITED}
     environment |= {
         "SQLREC_INPUT": str(data),
@@ -56,32 +62,34 @@ def run_process(command: Sequence[str], data: Path, outputs: list[Path]) -> None
 
 
 def _relay(pipe: int) -> deque[str]:
-    """Reads to the end, and returns the last lines."""
+    """Shows the program's output until the pipe closes, and returns the last lines."""
     last: deque[str] = deque(maxlen=_LAST_LINES)
-    held: deque[str] = deque(maxlen=_LAST_LINES)
+    held_back: deque[str] = deque(maxlen=_LAST_LINES)
     shown_at = 0.0
-    read = 0
-    shown = 0
+    read_count = 0
+    shown_count = 0
     for line in _lines(pipe):
         if line is not None:
-            read += 1
+            read_count += 1
             last.append(line)
-            if read > _LINES_IN_FULL and time.monotonic() - shown_at <= 1:
-                held.append(line)
+            if read_count > _LINES_IN_FULL and time.monotonic() - shown_at <= 1:
+                held_back.append(line)
                 continue
         # At a pause, a user may well interrupt, and should see where the program stands.
-        for each in held if line is None else [line]:
-            emit(Notice(redact(each)))
+        lines_to_show = held_back if line is None else [line]
+        for text in lines_to_show:
+            emit(Notice(redact(text)))
             shown_at = time.monotonic()
-            shown = shown + 1
-        held.clear()
-    if hidden := read - shown:
+            shown_count += 1
+        held_back.clear()
+    hidden = read_count - shown_count
+    if hidden:
         emit(Notice(f"Its output was long, and is shown without {count_of(hidden, 'line')}."))
     return last
 
 
 def _lines(pipe: int) -> Iterator[str | None]:
-    """With a None for each second of silence."""
+    """Yields the pipe's lines, and a None for each second of silence."""
     rest = b""
     is_open = True
     while is_open:
@@ -99,6 +107,6 @@ def _lines(pipe: int) -> Iterator[str | None]:
 
 
 def _ending(code: int) -> str:
-    """As in a shell, 128 + n stands for signal n."""
-    signals = {128 + each: each.name for each in signal.Signals}
+    """Says how the program ended. As in a shell, the exit code 128 + n stands for signal n."""
+    signals = {128 + number: number.name for number in signal.Signals}
     return f"was ended by {signals[code]}" if code in signals else f"failed with exit code {code}"

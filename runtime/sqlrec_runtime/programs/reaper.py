@@ -2,7 +2,8 @@
 
     python reaper.py COMMAND [ARGUMENT…]
 
-The worker is stopped by SIGKILL, so it could not do this itself. Only the standard library is used.
+TO RUN starts a user's program through this. The worker is stopped by SIGKILL, so it could not clean
+up itself, but its death closes this process's stdin. Only the standard library is used.
 """
 
 import ctypes
@@ -14,8 +15,8 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-_SET_CHILD_SUBREAPER = 36
-_CANNOT_START = 126
+_SET_CHILD_SUBREAPER = 36  # Linux's PR_SET_CHILD_SUBREAPER
+_CANNOT_START = 126  # The exit code that shells use for it
 
 
 def main() -> None:
@@ -38,7 +39,7 @@ def main() -> None:
 
 
 def _kill_when_abandoned(group: int) -> None:
-    os.read(0, 1)
+    os.read(0, 1)  # Nothing is ever written to stdin, so this returns when it closes.
     _kill_group(group)
 
 

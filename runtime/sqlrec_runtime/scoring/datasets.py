@@ -1,4 +1,4 @@
-"""Runs a model over a staged data set."""
+"""Runs a model over a staged data set (a query's rows, in Parquet files), in bounded memory."""
 
 from collections.abc import Iterator
 
@@ -18,8 +18,8 @@ from sqlrec_runtime.spec.events import Notice
 _MAX_SEGMENTS = 10_000
 
 
-def stretches(model: Scorer, dataset: Dataset, phase: str = "Scoring") -> Iterator[Encoded]:
-    """The rows in their order, encoded a stretch at a time."""
+def encoded_batches(model: Scorer, dataset: Dataset, phase: str = "Scoring") -> Iterator[Encoded]:
+    """Yields the rows in their order, encoded a batch at a time. At the end, reports unseen ids."""
     tally = Tally()
     meter = Meter(phase, dataset.rows)
     for batch in encode_all(model.encoder, dataset, tally):
@@ -31,25 +31,31 @@ def stretches(model: Scorer, dataset: Dataset, phase: str = "Scoring") -> Iterat
 def score_rows(
     model: Scorer, dataset: Dataset, targets: Targets, rows: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The outputs and losses of `rows`, which rise."""
+    """Returns the raw outputs and the losses of `rows`, which are row numbers in ascending order."""
     outputs = []
     losses = []
     start = 0
-    for stretch in stretches(model, dataset):
-        here = rows[slice(*np.searchsorted(rows, [start, start + len(stretch)]))]
-        outputs.append(model.outputs(stretch, here - start))
-        losses.append(model.losses(stretch, here - start, targets.labels[here], outputs[-1]))
-        start += len(stretch)
+    for encoded in encoded_batches(model, dataset):
+        rows_here = rows[slice(*np.searchsorted(rows, [start, start + len(encoded)]))]
+        outputs.append(model.outputs(encoded, rows_here - start))
+        losses.append(
+            model.losses(encoded, rows_here - start, targets.labels[rows_here], outputs[-1])
+        )
+        start += len(encoded)
     return np.concatenate(outputs), np.concatenate(losses)
 
 
 def examples_of(model: Scorer, dataset: Dataset, targets: Targets, rows: np.ndarray) -> Examples:
-    batches = (stretch.data for stretch in stretches(model, dataset, "Encoding"))
+    """Encodes the whole data set into files beside it, and returns `rows` of it as examples."""
+    batches = (encoded.data for encoded in encoded_batches(model, dataset, "Encoding"))
     return Examples(spill(batches, dataset.path.parent), targets, rows)
 
 
 def segments(dataset: Dataset, column: str, rows: np.ndarray) -> tuple[pa.Array, list[np.ndarray]]:
-    """The column's values, and for each its places in `rows`."""
+    """Splits `rows` by a column.
+
+    Returns its distinct values, and for each the positions in `rows`.
+    """
     codes, values = read_codes(dataset, column)
     order = np.argsort(codes[rows], kind="stable")
     present, starts = np.unique(codes[rows][order], return_index=True)
@@ -61,7 +67,7 @@ def segments(dataset: Dataset, column: str, rows: np.ndarray) -> tuple[pa.Array,
 
 
 def first_rows(rows: np.ndarray, steps: int | None, batch_size: int) -> np.ndarray:
-    """What validation.steps leaves of `rows`."""
+    """Returns the first of `rows`, as many as validation.steps allows."""
     if steps is None or steps * batch_size >= len(rows):
         return rows
     emit(Notice(f"validation.steps limits the rows to {steps * batch_size:,} of {len(rows):,}."))

@@ -1,4 +1,7 @@
-"""What scoring met on its way. Those of many processes add up to one report."""
+"""Counts of what a scoring run met, such as NULLs and unseen ids, for its closing report.
+
+Each scoring process collects its own findings. They travel as JSON, and are added up.
+"""
 
 import json
 from collections import Counter
@@ -11,8 +14,8 @@ from sqlrec_runtime.features.encoded import Tally
 
 @dataclass
 class Findings:
-    counts: Counter[str] = field(default_factory=Counter)
-    tallies: dict[str, Tally] = field(default_factory=dict)  # Of the "model" and the "ranker"
+    counts: Counter[str] = field(default_factory=Counter)  # Named counts that the caller keeps
+    tallies: dict[str, Tally] = field(default_factory=dict)  # Under "model" and "ranker"
 
     def add(self, other: "Findings") -> None:
         self.counts.update(other.counts)
@@ -25,7 +28,7 @@ class Findings:
     def to_json(self) -> str:
         tallies = {
             name: [
-                *(list(each.items()) for each in (tally.nulls, tally.unseen, tally.values)),
+                *(list(counter.items()) for counter in (tally.nulls, tally.unseen, tally.values)),
                 {column: ids.to_pylist() for column, ids in tally.strangers.items()},
             ]
             for name, tally in self.tallies.items()
@@ -35,9 +38,9 @@ class Findings:
     @classmethod
     def from_json(cls, text: str) -> "Findings":
         counts, tallies = json.loads(text)
-        found = cls(Counter(counts))
+        findings = cls(Counter(counts))
         for name, (*counted, strangers) in tallies.items():
-            nulls, unseen, values = (Counter(dict(each)) for each in counted)
-            ids = {column: pa.array(each, pa.string()) for column, each in strangers.items()}
-            found.tallies[name] = Tally(nulls, unseen, values, ids)
-        return found
+            nulls, unseen, values = (Counter(dict(pairs)) for pairs in counted)
+            ids = {column: pa.array(texts, pa.string()) for column, texts in strangers.items()}
+            findings.tallies[name] = Tally(nulls, unseen, values, ids)
+        return findings

@@ -1,4 +1,8 @@
-"""What every model in memory does, and what only some can."""
+"""`Scorer`, the base class of every loaded model of rows, and its optional capabilities.
+
+A scorer has an encoder, which turns columns into encoded rows, and an objective, which turns its
+raw outputs into predictions. Callers test for a capability with `isinstance` and a protocol below.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -22,25 +26,25 @@ class Scorer(ABC):
 
     encoder: Encoder
     objective: Objective
-    threads: ClassVar[int] = 1  # That score batches side by side
+    threads: ClassVar[int] = 1  # How many batches are scored side by side
     max_batch_floats: ClassVar[int] = 2**22
 
     @abstractmethod
     def score(self, batch: Batch) -> np.ndarray:
-        """(rows, outputs) of raw outputs, which the objective turns into predictions."""
+        """Returns raw outputs of the shape (rows, outputs)."""
 
     @property
     def floats_per_row(self) -> int:
-        """About how many a row takes on its way, by which batches are sized."""
+        """About how many floats one row needs while it is scored, which limits a batch's size."""
         return self.objective.label.outputs
 
     def outputs(
         self, data: Encoded, rows: np.ndarray | None = None, batch_size: int = SCORING_BATCH
     ) -> np.ndarray:
-        """The raw outputs for `rows` of `data`, or for all of it."""
+        """Returns the raw outputs for `rows` of `data`, or for all of it."""
         no_rows = np.zeros((0, self.objective.label.outputs), np.float32)
         return np.concatenate(
-            [no_rows, *self.in_batches(data, lambda each: each, rows, batch_size)]
+            [no_rows, *self.in_batches(data, lambda outputs: outputs, rows, batch_size)]
         )
 
     def in_batches(
@@ -50,27 +54,26 @@ class Scorer(ABC):
         rows: np.ndarray | None = None,
         batch_size: int = SCORING_BATCH,
     ) -> Iterator[Finished]:
-        """What `finish` makes of each batch's outputs, so that all need not be held at once."""
+        """Yields `finish(outputs)` for each batch, so that not all outputs are held at once."""
         chosen = np.arange(len(data)) if rows is None else rows
         parts = list(self.slices(len(chosen), batch_size))
 
         def score(part: slice) -> Finished:
             return finish(self.score(data.take(chosen[part])))
 
-        return (
-            in_order(score, parts, self.threads)
-            if parts[1:] and self.threads > 1
-            else map(score, parts)
-        )
+        if len(parts) > 1 and self.threads > 1:
+            return in_order(score, parts, self.threads)
+        return map(score, parts)
 
     def losses(
         self, data: Encoded, rows: np.ndarray, labels: np.ndarray, outputs: np.ndarray | None = None
     ) -> np.ndarray:
-        """The loss of each of `rows`. Their `outputs`, if at hand, may spare a second pass."""
+        """Returns the loss of each of `rows`. Giving their `outputs` may spare a second pass."""
         outputs = self.outputs(data, rows) if outputs is None else outputs
         return self.objective.row_losses(outputs, labels)
 
     def slices(self, count: int, batch_size: int = SCORING_BATCH) -> Iterator[slice]:
+        """Cuts `count` rows into batches that stay within `max_batch_floats`."""
         size = max(1, min(batch_size, self.max_batch_floats // self.floats_per_row))
         return (slice(start, start + size) for start in range(0, count, size))
 
@@ -78,28 +81,31 @@ class Scorer(ABC):
 @runtime_checkable
 class HasTowers(Protocol):
     def vectors(self, data: Encoded, rows: np.ndarray, side: str) -> np.ndarray:
-        """The vector of each row's "user" or "item". A pair's score is their product."""
+        """Returns each row's "user" or "item" vector. A pair's score is their dot product."""
 
 
 @runtime_checkable
 class HasExtraOutput(Protocol):
     def extra_output(self, outputs: np.ndarray) -> np.ndarray:
-        """From raw outputs, each row's number for predict.extra_outputs."""
+        """Returns each row's number for predict.extra_outputs, given the raw outputs."""
 
 
 @runtime_checkable
 class KnowsContributions(Protocol):
     def contributions(self, data: Encoded) -> np.ndarray:
-        """Exact SHAP values: (rows, outputs, columns + 1), with the base value last."""
+        """Returns exact SHAP values of the shape (rows, outputs, columns + 1), the base value last."""
 
 
 @runtime_checkable
 class CountsSplits(Protocol):
     def split_totals(self, kind: str) -> np.ndarray:
-        """For each column, the splits on it ("weight") or their gain ("total_gain")."""
+        """Returns, for each column, the splits on it ("weight") or their gain ("total_gain")."""
 
 
 @runtime_checkable
 class Exports(Protocol):
     def export(self, stored: StoredModel, folder: Path, wanted: str) -> str:
-        """Writes a form that needs no sqlrec, for export.format = `wanted`. Returns its name."""
+        """Writes the model in a form that needs no sqlrec, and returns that format's name.
+
+        `wanted` is the value of export.format.
+        """
