@@ -16,6 +16,7 @@ from sqlrec.shell.formats import write_result
 from sqlrec.shell.progress import ProgressDisplay
 from support import Workspace
 
+_FOLDER_IN_THE_MANUAL = "~/shop"
 _SERVER_IN_THE_MANUAL = "localhost:8501"
 # `make outputs` sets this. Output that is out of date is then replaced by what was printed.
 _REWRITE_VARIABLE = "SQLREC_REWRITE_OUTPUTS"
@@ -61,6 +62,8 @@ class Reader:
         return Printed(done.stdout, done.stderr, has_failed=done.returncode != 0)
 
     def _check(self, example, printed):
+        stderr = printed.stderr.replace(str(Path.cwd()), _FOLDER_IN_THE_MANUAL)
+        printed = printed._replace(stderr=stderr)
         error = example.showing(pages.ERROR)
         assert printed.has_failed == bool(error), f"line {example.line}: {printed.stderr}"
         if error:
