@@ -51,7 +51,7 @@ def read_times(
     """
     values = plain(values)
     with reading(column, values, "values that have an order"):
-        if is_written(values.type):
+        if is_text_or_bytes(values.type):
             encoded = pc.dictionary_encode(values, null_encoding="encode")
             with _explaining_date_errors(column):
                 times, are_dates = _text_values(column, spelled_ids(encoded.dictionary), order)
@@ -66,7 +66,7 @@ def read_times(
 def time_ranks(column: str, values: pa.Array, order: DateOrder | None = None) -> np.ndarray:
     """Each value's rank from earliest to latest. Equal times share a rank, and NULL's is -1."""
     values = plain(values)
-    if not is_written(values.type):
+    if not is_text_or_bytes(values.type):
         with reading(column, values, "values that have an order"):
             ranks = _ranks(values)
     else:
@@ -75,7 +75,7 @@ def time_ranks(column: str, values: pa.Array, order: DateOrder | None = None) ->
     return np.nan_to_num(ranks, nan=-1).astype(np.int64)
 
 
-def is_written(kind: pa.DataType) -> bool:
+def is_text_or_bytes(kind: pa.DataType) -> bool:
     """Whether the type is text or bytes. Some databases return text as bytes."""
     return is_text(kind) or pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
 

@@ -38,7 +38,7 @@ from sqlrec_runtime.spec.options.verbs import RecommendOptions
 from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.judging.learned_rows import check_for_learned_rows
 from sqlrec_runtime.tasks.lists.clauses import (
-    for_measuring,
+    clauses_for_measuring,
     open_list_model,
     open_ranker,
     read_clauses,
@@ -185,7 +185,7 @@ class _Evaluation:
         default_metrics = None if shows_loss else LIST_METRICS
         names = metrics_for(self._label, settings.metrics or default_metrics, None)
         rows, parts = self._segments(model, liked)
-        clauses = for_measuring(model, models, clauses, table.take(rows))
+        clauses = clauses_for_measuring(model, models, clauses, table.take(rows))
         group = [settings.group] if settings.group else None
         losses = self._losses(model, rows) if shows_loss else None
         results = []

@@ -33,7 +33,7 @@ from sqlrec_runtime.spec.options.verbs import PromoteOptions
 from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.judging.learned_rows import check_for_learned_rows
 from sqlrec_runtime.tasks.lists.clauses import (
-    for_measuring,
+    clauses_for_measuring,
     open_list_model,
     read_clauses,
     wanted_rows,
@@ -115,7 +115,7 @@ def _measure_by_lists(
     users = [group] if group else models[0].columns.user
     by_user = []
     for model in models:
-        model_clauses = for_measuring(model, models, clauses, pairs)
+        model_clauses = clauses_for_measuring(model, models, clauses, pairs)
         by_user.append(
             measure_lists(model, pairs, model_clauses, [metric], users).by_user()[metric]
         )

@@ -108,7 +108,7 @@ def _require_the_deciding_label(models: Sequence[ListModel], rows: pa.Table) -> 
             )
 
 
-def for_measuring(
+def clauses_for_measuring(
     model: ListModel, models: Sequence[ListModel], clauses: Clauses, rows: pa.Table
 ) -> Clauses:
     """Completes the clauses for measuring a model that stores no events.

@@ -41,7 +41,7 @@ from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_name
 from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.lists.clauses import open_list_model, open_ranker
 from sqlrec_runtime.tasks.lists.details import ListDetails
-from sqlrec_runtime.tasks.scoring.scoring_pool import ScoringPool, pinned
+from sqlrec_runtime.tasks.scoring.scoring_pool import ScoringPool, pinned_version
 
 OUTPUTS = ("users_out.parquet", "items_out.parquet", "scores.parquet")
 _SCORES = pa.schema({"score": pa.float64(), "rank": pa.int64()})
@@ -77,10 +77,10 @@ def recommend(
     user_rows = Dataset(job.folder / users)
     outputs = [job.folder / each for each in OUTPUTS]
     if workers > 1:
-        model = pinned(store, model)
+        model = pinned_version(store, model)
         if ranker:
             ranker_name, ranker_store = ranker
-            ranker = [pinned(ranker_store, ranker_name), ranker_store]
+            ranker = [pinned_version(ranker_store, ranker_name), ranker_store]
     names = {"items": items, "given": given, "seen": seen}
     queries = {clause: Dataset(job.folder / name) for clause, name in names.items() if name}
     load = partial(

@@ -35,7 +35,7 @@ from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import open_store
 from sqlrec_runtime.tasks.job import Job, task
-from sqlrec_runtime.tasks.scoring.scoring_pool import ScoringPool, pinned
+from sqlrec_runtime.tasks.scoring.scoring_pool import ScoringPool, pinned_version
 
 # How a model of events scores a pair whose user or item it does not know
 _UNKNOWN_IDS = {"user": "they go by popularity", "item": "they go by its attributes, if it has any"}
@@ -63,7 +63,7 @@ def predict(
     target = job.folder / output
     is_in_parts = not (source.suffix or source.is_file() or target.suffix)
     workers = settings.num_workers or 1
-    model = model if workers == 1 else pinned(store, model)
+    model = model if workers == 1 else pinned_version(store, model)
     load = partial(Predictor, store, model, column, dict(options))
     meter = None
     done = 0

@@ -196,6 +196,6 @@ if __name__ == "__main__":
         _serve(Connection(int(sys.argv[1])))
 
 
-def pinned(store: str, model: str) -> str:
+def pinned_version(store: str, model: str) -> str:
     """The model's name with its current version number, so that all processes load the same one."""
     return str(open_store(store).open(ModelRef.parse(model)))

@@ -61,7 +61,7 @@ _COPIED_TRAIN_OPTIONS = (
 )
 
 
-def among_candidates(
+def examples_among_candidates(
     recipe: Recipe,
     model: ListModel,
     events: Interactions,

@@ -27,7 +27,7 @@ from sqlrec_runtime.tasks.training.recipe import Recipe
 _RESOURCES = ("_cpu", "_gpu", "_memory")
 
 
-def train_here(
+def train_on_local_cluster(
     recipe: Recipe, settings: TrainSettings, base: StoredModel | None
 ) -> list[dict[str, Any]]:
     """Trains on a local cluster, and returns the result rows. `base` is a warm start's version."""

@@ -33,7 +33,7 @@ from sqlrec_runtime.spec.models.list_checks import require_log
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.store.references import ModelRef
-from sqlrec_runtime.tasks.training.first_stage import among_candidates
+from sqlrec_runtime.tasks.training.first_stage import examples_among_candidates
 from sqlrec_runtime.tasks.training.journal import Journal
 from sqlrec_runtime.tasks.training.recipe import Recipe
 
@@ -90,7 +90,7 @@ def _draw(recipe: Recipe, settings: TrainSettings, dataset: Dataset, target: Pat
         items = events.item_ids
         examples = events.drawn_by_popularity(count, random)
     else:
-        items, examples = among_candidates(recipe, model, events, settings, random)
+        items, examples = examples_among_candidates(recipe, model, events, settings, random)
     tables = _tables(recipe.label, events, items, examples)
     first = next(tables)
     # The draft has a unique name, since the workers of a cluster may share the folder.

@@ -40,7 +40,7 @@ from sqlrec_runtime.tasks.training.journal import Journal
 from sqlrec_runtime.tasks.training.plausibility import labels_are_implausible
 from sqlrec_runtime.tasks.training.recipe import Recipe
 from sqlrec_runtime.tasks.training.slice_checkpoints import SliceCheckpoints
-from sqlrec_runtime.tasks.training.tower_fitting import lists_for, measure_on_lists
+from sqlrec_runtime.tasks.training.tower_fitting import held_out_lists_of, measure_on_lists
 
 
 def train_online(
@@ -216,7 +216,7 @@ def _measure_towers(
     background = (
         latest.prepared.background if isinstance(latest, Fitted) else load_background(latest)
     )
-    lists = lists_for(recipe.log, part, examples, settings)
+    lists = held_out_lists_of(recipe.log, part, examples, settings)
     return measure_on_lists(scorer, background, examples, lists, names)
 
 

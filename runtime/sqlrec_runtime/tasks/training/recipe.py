@@ -20,7 +20,7 @@ from sqlrec_runtime.data.labels import Targets
 from sqlrec_runtime.data.learned_rows import carry_over_learned_rows
 from sqlrec_runtime.data.positives import require_positives, targets_of
 from sqlrec_runtime.data.split import Rows, shuffled_rows
-from sqlrec_runtime.data.time_order import date_order_of, is_written
+from sqlrec_runtime.data.time_order import date_order_of, is_text_or_bytes
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.tower_events import TowerEvents, report_joint_ids
@@ -98,7 +98,7 @@ class Recipe:
         """Sets `date_order` from the whole time column, before any part of that is parsed."""
         self.date_order = base.metadata.date_order if base else None
         column = self.time_column and dataset.columns.find(self.time_column)
-        if column and is_written(dataset.schema.field(column).type):
+        if column and is_text_or_bytes(dataset.schema.field(column).type):
             times = dataset.table([column])[column]
             self.date_order = date_order_of(column, times, self.date_order)
 

@@ -111,7 +111,7 @@ class TowerFitting(RowFitting):
     def _lists(self, held_out: Examples) -> HeldOutLists:
         assert self._validation is not None
         dataset = self._validation.dataset
-        return lists_for(self._seen_log, dataset, held_out, self.settings, self._given)
+        return held_out_lists_of(self._seen_log, dataset, held_out, self.settings, self._given)
 
     def _events_to_split(self, dataset: Dataset, settings: TrainSettings) -> TowerEvents:
         """The dataset's events, timed by validation.by if that names another column or is none."""
@@ -160,7 +160,7 @@ class TowerFitting(RowFitting):
         return selected._replace(rows=selected.rows[is_wanted[selected.rows]])
 
 
-def lists_for(
+def held_out_lists_of(
     log: EventLog,
     dataset: Dataset,
     held_out: Examples,

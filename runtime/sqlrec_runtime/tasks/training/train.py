@@ -43,7 +43,7 @@ from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.training.event_fitting import EventFitting
 from sqlrec_runtime.tasks.training.fitting import fit_and_save
 from sqlrec_runtime.tasks.training.journal import Journal
-from sqlrec_runtime.tasks.training.local_cluster import train_here
+from sqlrec_runtime.tasks.training.local_cluster import train_on_local_cluster
 from sqlrec_runtime.tasks.training.negatives import with_negatives
 from sqlrec_runtime.tasks.training.online import train_online
 from sqlrec_runtime.tasks.training.plausibility import labels_are_implausible
@@ -129,7 +129,7 @@ def train(
         return base
 
     if member is None and Shape.of(settings.cluster).is_cluster:
-        _finish(train_here(recipe, settings, open_base()), Journal(job, inputs, Team()))
+        _finish(train_on_local_cluster(recipe, settings, open_base()), Journal(job, inputs, Team()))
         return
     is_launched = member is not None or job.is_in_pod
     if is_launched:
