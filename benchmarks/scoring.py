@@ -33,7 +33,7 @@ for size, name in ((1, "1 row"), (100, "100 rows")):
         times.append(time.perf_counter() - started)
     seconds[f"`predict` on {name} of pandas"] = statistics.median(times[50:])
 scorer = model._scorer
-inputs = scorer.inputs(next(model._encoded(rows[:100])))
+inputs = scorer.inputs(next(model._frame_scorer.encode(rows[:100])))
 times = timeit.repeat(lambda: scorer._graph(inputs), number=1, repeat=400)
 seconds["The network alone on those 100 rows"] = statistics.median(times)
 print(json.dumps(seconds))

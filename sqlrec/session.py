@@ -25,7 +25,7 @@ from sqlrec.database.sources import DataSource
 from sqlrec.files.uses import Uses, reading_for
 from sqlrec.language import syntax
 from sqlrec.language.parser import parse
-from sqlrec.language.splitter import is_finished, near_miss
+from sqlrec.language.splitter import is_finished, mistyped_verb_hint
 from sqlrec.launch.attempt import Attempt
 from sqlrec.launch.worker import Worker
 from sqlrec.result import Result
@@ -240,7 +240,9 @@ class Session:
                 try:
                     return self._run_once(statement, context, attempt, folder)
                 except Error as error:
-                    if (attempt and attempt.is_prepared) or not context.lost_its_model(error):
+                    if (attempt and attempt.is_prepared) or not context.model_changed_meanwhile(
+                        error
+                    ):
                         raise
                 context.chosen.clear()
                 context.opened.clear()
@@ -353,7 +355,7 @@ def _located(statement: syntax.Statement) -> Iterator[None]:
         line = statement.source.line
         place = f"In the statement at line {line}: " if line > 1 else ""
         hint = (
-            near_miss(statement.source.text, str(error), load_verbs)
+            mistyped_verb_hint(statement.source.text, str(error), load_verbs)
             if isinstance(statement, syntax.Sql)
             else ""
         )

@@ -12,7 +12,7 @@ from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.labels import read_targets
 from sqlrec_runtime.data.split import Rows
 from sqlrec_runtime.families.base import Training
-from sqlrec_runtime.families.network.embedding.lifecycle import open_rows
+from sqlrec_runtime.families.network.embedding.lifecycle import initialize_new_rows
 from sqlrec_runtime.families.network.training.feed import Feed
 from sqlrec_runtime.families.network.training.learner import Learner
 from sqlrec_runtime.families.network.training.step import LocalTrainer
@@ -69,7 +69,7 @@ def untrained(columns, features, label, options=None, model="DeepFM"):
     data = Encoded.of(encoder.encode(columns, Tally()))
     examples = Examples(data, read_targets(dataset, label, settings.weight_column), rows)
     model = learner.new_model(examples.targets)
-    open_rows(model.layout, model.tables, settings, 0)
+    initialize_new_rows(model.layout, model.tables, settings, 0)
     return model, examples
 
 

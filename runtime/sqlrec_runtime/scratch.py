@@ -38,7 +38,7 @@ def scratch_folder(jobs: Path | None = None) -> Iterator[Path]:
                 prefix = ""
                 setting = "SQLREC_HOME"
     try:
-        with held_folder(parent, prefix) as folder:
+        with locked_scratch_folder(parent, prefix) as folder:
             yield folder
     except Exception as error:
         # Libraries and the worker report a full disk in many ways. Our own errors name the place.
@@ -62,7 +62,7 @@ def says_disk_is_full(message: str) -> bool:
 
 
 @contextmanager
-def held_folder(parent: Path, prefix: str) -> Iterator[Path]:
+def locked_scratch_folder(parent: Path, prefix: str) -> Iterator[Path]:
     """Yields a new, locked folder, after clearing the unlocked ones that have the same prefix.
 
     The system frees the lock of a killed process, so its folder counts as unlocked.

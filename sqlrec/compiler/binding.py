@@ -16,7 +16,7 @@ from sqlrec.compiler.training import CheckedTrain, missing_label
 from sqlrec.language import syntax
 from sqlrec.language.source import Source
 from sqlrec_runtime.errors import Error, suggest
-from sqlrec_runtime.spec.lists.rules import is_of_the_first_stage
+from sqlrec_runtime.spec.lists.rules import is_first_stage_column
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.models.column_policy import column_policy
 from sqlrec_runtime.spec.models.settings import TrainSettings
@@ -65,7 +65,7 @@ def bind(
     if base is not None:
         has_first_stage = settings.negatives.negatives_from is not None
         # train.negatives_from adds these columns itself, so the query need not have them.
-        added = [name for name in base.columns if has_first_stage and is_of_the_first_stage(name)]
+        added = [name for name in base.columns if has_first_stage and is_first_stage_column(name)]
         with at(source, statement.query):
             names.bind_all(name for name in base.columns if name not in added)
     labels = _labels(statement, settings, names, base)

@@ -26,7 +26,7 @@ from sqlrec_runtime.spec.lists.event_options import RatingOptions
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.values.label_values import class_key
-from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.store.stored import StoredModel
 
 
 def inherited_features(base: StoredModel, asked: list[Feature]) -> list[Feature]:

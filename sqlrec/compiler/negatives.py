@@ -12,7 +12,7 @@ from sqlrec.compiler.binding import Binding
 from sqlrec.compiler.columns import columns_requested
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import Feature, Label
-from sqlrec_runtime.spec.lists.rules import RETRIEVAL_COLUMNS, is_of_the_first_stage
+from sqlrec_runtime.spec.lists.rules import RETRIEVAL_COLUMNS, is_first_stage_column
 from sqlrec_runtime.spec.models.column_policy import column_policy, first_stage_features
 from sqlrec_runtime.spec.models.settings import TrainSettings
 
@@ -34,7 +34,7 @@ def sides_of(binding: Binding, columns: list[str], settings: TrainSettings) -> d
             "train.negatives changes the item and keeps the user. "
             f"List {listing(unassigned)} FOR one of them."
         )
-    reserved = [name for name in columns if is_of_the_first_stage(name.lower())]
+    reserved = [name for name in columns if is_first_stage_column(name.lower())]
     if reserved and settings.negatives.negatives_from:
         raise Error(
             f"train.negatives_from adds a column {reserved[0]} of its own. Rename this one."

@@ -9,7 +9,7 @@ from sqlrec.compiler.profile import Profiler
 from sqlrec.language.source import Source
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import Feature
-from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.store.stored import StoredModel
 
 
 def refreshed_features(

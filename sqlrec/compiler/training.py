@@ -111,7 +111,7 @@ def _check_negatives(
     needed = {"item"} if settings.negatives.negatives_from else {"user", "item"}
     if not needed <= {request.group for request in requests}:
         message = (
-            "train.negatives needs each column on a side: COLUMN … FOR user COLUMN … FOR item."
+            "train.negatives needs a role for each column: COLUMN … FOR user COLUMN … FOR item."
         )
         raise statement.source.error(message, statement.model_type.span)
     if len(statement.labels) > 1:

@@ -31,7 +31,7 @@ from sqlrec.database.base import Stage, TableName, Write
 from sqlrec.database.distributed import Scoring
 from sqlrec.database.staging import Column
 from sqlrec_runtime import __version__
-from sqlrec_runtime.data.stage import index_place
+from sqlrec_runtime.data.stage import index_external_files
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec import events
 from sqlrec_runtime.spec.values.sql import distinct_names
@@ -68,7 +68,7 @@ class DistributedSpark(Spark):
             return columns
 
         columns = self.with_session(work, query)
-        index_place(path, place, _schema(columns), _in_query_order)
+        index_external_files(path, place, _schema(columns), _in_query_order)
         native = {column.name: column.native for column in columns if column.native}
         return replace(Stage.of(path), native=native)
 

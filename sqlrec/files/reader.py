@@ -21,7 +21,7 @@ from sqlrec.files.options import Empty, Options
 from sqlrec.files.text import as_text
 from sqlrec.files.uses import NO_USES, Uses
 from sqlrec_runtime.errors import Error, listing
-from sqlrec_runtime.scratch import held_folder
+from sqlrec_runtime.scratch import locked_scratch_folder
 from sqlrec_runtime.spec.values.sql import parquet_source, quiet_duckdb, quote_text
 
 _MEMORY = "2GB"  # Beyond that, DuckDB keeps the cells on the disk.
@@ -52,7 +52,7 @@ def read_files(
         return TypedRows(f"FROM read_parquet([{listed}], union_by_name = true)", [], set())
     try:
         with (
-            held_folder(folder, "work") as work,
+            locked_scratch_folder(folder, "work") as work,
             quiet_duckdb(temp_directory=str(work), memory_limit=_MEMORY) as connection,
         ):
             reading = Reading(connection, work, options, uses)

@@ -74,7 +74,7 @@ def may_be_query(sql: str) -> bool:
     return first is not None and first.text.upper() not in _WRITING_STARTS
 
 
-def near_miss(sql: str, complaint: str, verbs: Grammars) -> str:
+def mistyped_verb_hint(sql: str, complaint: str, verbs: Grammars) -> str:
     """Returns a hint to append to the database's error, if the SQL resembles a verb, or else ""."""
     if re.fullmatch(r"\s*SHOW\s+EXPERIMENT\s*", sql, re.I):
         return "\nDid you mean SHOW EXPERIMENTS, or SHOW EXPERIMENT name?"

@@ -14,7 +14,7 @@ from sqlrec.statements.stages import beside
 from sqlrec_runtime.errors import count_of
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.values.names import ColumnNames
-from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.store.stored import StoredModel
 
 _CLUSTER = "cluster_index"
 _DISTANCE = "distance"

@@ -23,7 +23,9 @@ from sqlrec.statements.stage_area import StageArea
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.events import Listener, Notice, Started
 from sqlrec_runtime.store.references import ModelRef
-from sqlrec_runtime.store.store import MissingModelError, ModelStore, StoredModel, open_store
+from sqlrec_runtime.store.store import ModelStore, open_store
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.versions import MissingModelError
 
 if TYPE_CHECKING:
     from sqlrec_runtime.live.store import LiveStore
@@ -72,7 +74,7 @@ class Context:
             self.chosen.append((store, stored))
         return stored
 
-    def lost_its_model(self, error: Error) -> bool:
+    def model_changed_meanwhile(self, error: Error) -> bool:
         """Whether another process caused the error by dropping or rewriting a version in use.
 
         If so, running the statement again can work.

@@ -21,7 +21,7 @@ from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Listener, Notice
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_text
-from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.store.stored import StoredModel
 
 _DIFFERENCE = """
 SELECT field, role, id, field || if(role = '', '', '#' || role) AS name, n.embedding, n.linear,

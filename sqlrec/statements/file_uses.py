@@ -19,7 +19,7 @@ from sqlrec_runtime.data.values import is_list, is_text
 from sqlrec_runtime.features.saving import load_background
 from sqlrec_runtime.spec.columns import Categorical, Ids, columns_of
 from sqlrec_runtime.store.arrays import map_table
-from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.store.stored import StoredModel
 
 
 def column_uses(statement: syntax.Statement, models: list[StoredModel]) -> Uses:

@@ -21,9 +21,9 @@ from sqlrec_runtime.catalog.checks import check_ranker
 from sqlrec_runtime.errors import listing
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists.event_columns import side_columns
-from sqlrec_runtime.spec.lists.rules import Rules, is_of_the_first_stage
+from sqlrec_runtime.spec.lists.rules import Rules, is_first_stage_column
 from sqlrec_runtime.spec.metadata import ModelMetadata
-from sqlrec_runtime.spec.models.list_checks import Asked, event_columns
+from sqlrec_runtime.spec.models.list_checks import ListRequirements, event_columns
 from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.options.verbs import RecommendOptions
 from sqlrec_runtime.spec.values.names import ColumnNames
@@ -98,7 +98,7 @@ class ListClauses:
         options = statement.settings(RecommendOptions)
         rules = Rules.read(statement.word, statement.values)
         self._label = options.label
-        self.asked = Asked(
+        self.asked = ListRequirements(
             statement.items is not None,
             statement.given is not None,
             statement.seen is not None,
@@ -142,7 +142,7 @@ class ListClauses:
         available = [*stored_columns, *users, *self.columns.get("items", ())]
         offered = {column.lower(): column for column in available}
         ranker_columns = ranker.stored.metadata.columns
-        needed = [column for column in ranker_columns if not is_of_the_first_stage(column)]
+        needed = [column for column in ranker_columns if not is_first_stage_column(column)]
         with at(self._statement.source, name, self._statement.options):
             check_ranker(ranker.stored.metadata, self._label)
             ColumnNames(offered.values()).bind_all(needed, "The query, with FROM (items),")

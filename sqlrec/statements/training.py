@@ -46,7 +46,8 @@ from sqlrec_runtime.spec.options.search import as_options
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.store.arrays import map_table
 from sqlrec_runtime.store.references import ModelRef
-from sqlrec_runtime.store.store import MissingModelError, StoredModel
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.versions import MissingModelError
 
 _RESULT_TYPES = {"model": pa.string(), "version": pa.int64(), "rows": pa.int64()}
 _SLICE_TYPES = {

@@ -33,7 +33,7 @@ from sqlrec_runtime.spec.models.column_policy import column_policy
 from sqlrec_runtime.spec.models.reading import read_settings, resolved_options
 from sqlrec_runtime.spec.models.warm_start import check_inheritance
 from sqlrec_runtime.spec.options.search import as_options
-from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.store.stored import StoredModel
 
 
 class FeatureChooser:

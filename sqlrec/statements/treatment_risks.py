@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.errors import Error, listing
-from sqlrec_runtime.spec.lists.rules import Rules, is_of_the_first_stage
+from sqlrec_runtime.spec.lists.rules import Rules, is_first_stage_column
 from sqlrec_runtime.store.arrays import map_table
-from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.store.stored import StoredModel
 
 _ITEMS = "events/items.arrow"
 _TRIED_ITEMS = 1000
@@ -29,7 +29,7 @@ def risks_of(
     if rules.max_per is not None:
         needed.append(rules.max_per[0])
     missing = {
-        name for name in needed if name.lower() not in available and not is_of_the_first_stage(name)
+        name for name in needed if name.lower() not in available and not is_first_stage_column(name)
     }
     if missing:
         yield (

@@ -10,7 +10,7 @@ from sqlrec.result import Result
 from sqlrec.statements.context import Context
 from sqlrec.statements.model_verb import StoreVerb
 from sqlrec_runtime.errors import count_of
-from sqlrec_runtime.store.store import MissingModelError
+from sqlrec_runtime.store.versions import MissingModelError
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -37,10 +37,10 @@ from sqlrec_runtime.spec.models.list_checks import check_measuring
 from sqlrec_runtime.spec.options.declaration import Groups, OptionError, only
 from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS
 from sqlrec_runtime.spec.options.metrics import metrics_for
-from sqlrec_runtime.spec.options.shared import IntervalOptions
+from sqlrec_runtime.spec.options.validation import IntervalOptions
 from sqlrec_runtime.spec.options.verbs import EvaluateOptions
 from sqlrec_runtime.spec.values.names import ColumnNames
-from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.store.stored import StoredModel
 
 # The types of the result's columns that are not inferred from their values
 _FIXED_TYPES = {"loss": "float64", "rows": "int64", "users": "int64"}

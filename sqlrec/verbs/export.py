@@ -24,12 +24,13 @@ from sqlrec.statements.program import ProgramSteps
 from sqlrec_runtime.catalog.checks import require_rows_model
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.paths import full_path
-from sqlrec_runtime.scratch import held_folder
+from sqlrec_runtime.scratch import locked_scratch_folder
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.options.declaration import Groups, OptionError
 from sqlrec_runtime.spec.options.verbs import ExportOptions
 from sqlrec_runtime.store.references import ModelRef
-from sqlrec_runtime.store.store import MissingModelError, StoredModel
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.versions import MissingModelError
 
 _RESULT_TYPES = {"model": "string", "version": "int64", "format": "string", "path": "string"}
 # The file by which an existing export's format is recognized
@@ -195,7 +196,7 @@ def _atomic_folder(target: Path) -> Iterator[Path]:
     """
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with held_folder(target.parent, ".draft-") as holder:
+        with locked_scratch_folder(target.parent, ".draft-") as holder:
             draft = holder / target.name
             draft.mkdir()
             yield draft

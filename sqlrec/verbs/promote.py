@@ -31,10 +31,11 @@ from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.models.list_checks import check_measuring, event_columns
 from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS
-from sqlrec_runtime.spec.options.shared import GroupOptions
+from sqlrec_runtime.spec.options.validation import GroupOptions
 from sqlrec_runtime.spec.options.verbs import PromoteOptions
 from sqlrec_runtime.spec.values.names import ColumnNames
-from sqlrec_runtime.store.store import StoredModel, open_store
+from sqlrec_runtime.store.store import open_store
+from sqlrec_runtime.store.stored import StoredModel
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,7 +23,9 @@ from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.options.search import TRIALS_FILE
 from sqlrec_runtime.store.manifest import DamagedError
-from sqlrec_runtime.store.store import MissingModelError, ModelStore, StoredModel
+from sqlrec_runtime.store.store import ModelStore
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.versions import MissingModelError
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,14 +21,18 @@ from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists.event_columns import EventColumns
 from sqlrec_runtime.spec.lists.rules import Rules
-from sqlrec_runtime.spec.models.list_checks import Asked, check_recommending, event_columns
+from sqlrec_runtime.spec.models.list_checks import (
+    ListRequirements,
+    check_recommending,
+    event_columns,
+)
 from sqlrec_runtime.spec.options.declaration import Groups, OptionError, names_in, read_group
 from sqlrec_runtime.spec.options.experiments import TREATMENT_GROUPS, ExperimentOptions
 from sqlrec_runtime.spec.options.verbs import RecommendOptions
 from sqlrec_runtime.spec.outputs import ranked_label
 from sqlrec_runtime.spec.values.moments import wall_clock
 from sqlrec_runtime.store.experiments import Experiment
-from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.store.stored import StoredModel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,7 +156,7 @@ class StartExperiment(OptionsVerb):
                         f"{listing(treatment_ids)}. Both arms get the same requests, so train it "
                         "with the same ids."
                     )
-            asked = Asked(items=True, given=False, seen=False, repeat=options.repeat)
+            asked = ListRequirements(items=True, given=False, seen=False, repeat=options.repeat)
             check_recommending(treatment.metadata, asked, similar=False)
             if ranker is None:
                 ranked_label(treatment.metadata.label, options.label)

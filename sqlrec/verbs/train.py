@@ -23,6 +23,7 @@ from sqlrec_runtime.families.network.options import StartOptions
 from sqlrec_runtime.spec.options import shared
 from sqlrec_runtime.spec.options.declaration import Groups
 from sqlrec_runtime.spec.options.search import TuneOptions
+from sqlrec_runtime.spec.options.validation import ValidationOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +75,7 @@ class Train(syntax.Training, ProgramVerb):
         return {
             "train": [("train.", group) for group in training],
             "cluster": [("train.", shared.ClusterOptions)],
-            "validation": [("validation.", shared.ValidationOptions)],
+            "validation": [("validation.", ValidationOptions)],
             "tune": [("tune.", TuneOptions)],
             "embedding": [("embedding.", shared.EmbeddingOptions)],
         }

@@ -11,7 +11,7 @@ import sqlrec
 from sqlrec_runtime.families.recommender.member_scores import member_scores
 from sqlrec_runtime.families.recommender.members import Member
 from sqlrec_runtime.recommending.candidates import Candidates
-from sqlrec_runtime.recommending.indexing import with_cells
+from sqlrec_runtime.recommending.indexing import untuned_index
 
 ITEMS = 60_000
 # Users keep to one topic of 100 items, whose first items are the popular ones. Every item has an event.
@@ -96,7 +96,7 @@ def test_a_search_of_all_cells_is_brute_force_and_any_search_fills_its_list(by_c
     vectors = (random.normal(size=(2000, 19)) * random.lognormal(size=(2000, 1))).astype("f")
     vectors[1000:1100] = vectors[:100]
     vectors[1500] = 0
-    index = with_cells(vectors, random)
+    index = untuned_index(vectors, random)
     is_open = None if open_share is None else random.random(2000) < open_share
     for vector in random.normal(size=(20, 19)).astype("f"):
         scores = vectors.astype(float) @ vector

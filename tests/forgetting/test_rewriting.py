@@ -13,7 +13,8 @@ from sqlrec_runtime.store import remote
 from sqlrec_runtime.store.folder import DRAFT
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.rewriting import SILENT_SECONDS, rewrite_versions
-from sqlrec_runtime.store.store import ModelStore, Upload, open_store
+from sqlrec_runtime.store.store import ModelStore, open_store
+from sqlrec_runtime.store.upload import Upload
 from sqlrec_runtime.store.versions import RewrittenError
 from stored_models import METADATA, drop, read, remote_only, save, unfinished
 from support import Killed

@@ -16,7 +16,7 @@ from sqlrec.jobs.record import JobFolder, Record
 from sqlrec_runtime.forgetting.mentions import Mentions
 from sqlrec_runtime.live.schema import EventRow
 from sqlrec_runtime.live.store import LiveStore
-from sqlrec_runtime.scratch import held_folder
+from sqlrec_runtime.scratch import locked_scratch_folder
 from sqlrec_runtime.store.store import ModelStore
 from support import cli, run_here, underlined, wait_until
 
@@ -228,7 +228,7 @@ def test_the_leftovers_of_jobs_and_killed_statements(db):
     scratch = db.settings.jobs / ".scratch"
     (scratch / "killed").mkdir()
     (scratch / "killed/input.parquet").write_text(GONE)
-    with running.locked(), held_folder(scratch, "") as in_use:
+    with running.locked(), locked_scratch_folder(scratch, "") as in_use:
         db.compile(f"FROM sales {KNN}", in_use)
         (in_use / "1/program.py").rename(in_use / "program.py")
         forget(db, GONE)

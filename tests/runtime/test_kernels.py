@@ -8,7 +8,7 @@ from scipy import sparse
 from sqlrec_runtime.families.recommender.trees import Trees, as_arrays
 from sqlrec_runtime.kernels.products import (
     SparseRows,
-    likeness_at,
+    attribute_similarity_at,
     product_at,
     times_dense,
     top_of_product,
@@ -51,7 +51,7 @@ def test_entries_of_a_product(width):
     values = product_at(*map(SparseRows.of_matrix, (left, right, wanted)))
     assert values.any() and np.array_equal(values, (left @ right).toarray()[wanted.tocoo().coords])
     wanted = whole_numbers(30, 50, 400, 3)
-    values = likeness_at(*map(SparseRows.of_matrix, (left, right, wanted)))
+    values = attribute_similarity_at(*map(SparseRows.of_matrix, (left, right, wanted)))
     assert np.array_equal(values, (left @ right @ right.T).toarray()[wanted.tocoo().coords])
 
 

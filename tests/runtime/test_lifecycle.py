@@ -120,7 +120,7 @@ class Online:
         self.learner.encoder.run = 2
         self.field.indexer.admit(totals(counts), 2)
         self.layout.allocate()
-        return lifecycle.open_rows(self.layout, [self.table], self.settings, 1)
+        return lifecycle.initialize_new_rows(self.layout, [self.table], self.settings, 1)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.families.auto.statistics import Statistic, telling_crosses
+from sqlrec_runtime.families.auto.statistics import Statistic, informative_crosses
 from sqlrec_runtime.features.encoded import Batch, Indexes
 
 # Each pair of a and b has a taste of its own, which neither column tells alone.
@@ -96,4 +96,4 @@ def test_only_the_planted_cross_is_found():
     errors = 0.4 * random.normal(size=(12, 12))[single[:, 1], single[:, 4]] + random.normal(
         size=5000
     )
-    assert list(telling_crosses(batch_of(single), range(6), errors[None])) == [(1, 4)]
+    assert list(informative_crosses(batch_of(single), range(6), errors[None])) == [(1, 4)]

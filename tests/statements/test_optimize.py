@@ -214,7 +214,7 @@ def test_a_problem_without_a_solution_says_why(db, problem, says):
         (bake("MAXIMIZE SUM(price / x)"), "price / x", "non-linear"),
         (bake("MAXIMIZE SUM(x ^ 2)"), "^", "non-linear"),
         (bake("MAXIMIZE price * SUM(x)"), "price", "inside SUM"),
-        (bake("MAXIMIZE SUM(price)"), "SUM(price)", "does not hold x"),
+        (bake("MAXIMIZE SUM(price)"), "SUM(price)", "does not use x"),
         (bake("MAXIMIZE SUM(prize * x)"), "prize", "Did you mean price?"),
         (bake("MAXIMIZE SUM(pow(price, 2) * x)"), "pow", "only function"),
         (bake("MAXIMIZE SUM(x * __import__('os'))"), "__import__", "only function"),

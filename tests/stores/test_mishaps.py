@@ -64,7 +64,7 @@ def test_a_full_scratch_disk_is_named(variable):
 
 def test_what_a_kill_left_is_cleared_later(db, monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    hold = "from sqlrec_runtime.scratch import *\nwith held_folder(Path('{}'), '{}'): os._exit(9)"
+    hold = "from sqlrec_runtime.scratch import *\nwith locked_scratch_folder(Path('{}'), '{}'): os._exit(9)"
     Path("out").mkdir()
     for place in ((".", "sqlrec-scratch-"), ("out", ".draft-")):
         subprocess.run([sys.executable, "-c", hold.format(*place)])

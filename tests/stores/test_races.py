@@ -14,7 +14,8 @@ import pytest
 from sqlrec import Error
 from sqlrec_runtime.store import lease, sweeper
 from sqlrec_runtime.store.experiments import Experiment
-from sqlrec_runtime.store.store import ModelStore, open_blobs, open_store
+from sqlrec_runtime.store.locations import open_blobs
+from sqlrec_runtime.store.store import ModelStore, open_store
 from stored_models import METADATA, data_files, drop, read, save, unfinished
 from support import wait_until
 

@@ -10,9 +10,10 @@ import pytest
 from sqlrec import Error
 from sqlrec_runtime import errors
 from sqlrec_runtime.store.cache import Cache
+from sqlrec_runtime.store.locations import open_blobs
 from sqlrec_runtime.store.oss import endpoint_and_region
 from sqlrec_runtime.store.references import ModelRef
-from sqlrec_runtime.store.store import open_blobs, open_store
+from sqlrec_runtime.store.store import open_store
 from stored_models import data_files, oss_only, read, remote_only, save, unfinished
 
 LARGE = hashlib.shake_128().digest(6 * 2**20)

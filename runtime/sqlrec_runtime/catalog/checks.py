@@ -7,10 +7,14 @@ from sqlrec_runtime.catalog.models import find_model
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.lists.event_columns import side_columns
 from sqlrec_runtime.spec.metadata import ModelMetadata
-from sqlrec_runtime.spec.models.list_checks import event_columns, no_vectors, require_label
+from sqlrec_runtime.spec.models.list_checks import event_columns, no_vectors_error, require_label
 from sqlrec_runtime.spec.options.declaration import OptionError
-from sqlrec_runtime.spec.options.metrics import canonical_metric, is_of_ranks, promotion_metric
-from sqlrec_runtime.spec.options.shared import IntervalOptions
+from sqlrec_runtime.spec.options.metrics import (
+    canonical_metric,
+    is_rank_metric,
+    resolve_comparison_metric,
+)
+from sqlrec_runtime.spec.options.validation import IntervalOptions
 from sqlrec_runtime.spec.outputs import ranked_label
 from sqlrec_runtime.spec.values.names import ColumnNames
 
@@ -38,7 +42,7 @@ def promoted_by(model: ModelMetadata, asked: str | None, group: str | None) -> t
     """
     require_label(model)
     default = find_model(model.type).list_metric
-    metric = promotion_metric(model.label, asked or default, group)
+    metric = resolve_comparison_metric(model.label, asked or default, group)
     if canonical_metric(metric[1]) == "coverage@k":
         raise OptionError(
             "promote.metric", "Coverage is no mean over users, so it cannot decide. Use ndcg@10."
@@ -49,7 +53,7 @@ def promoted_by(model: ModelMetadata, asked: str | None, group: str | None) -> t
 def embedded_side(model: ModelMetadata, columns: ColumnNames, asked: str | None) -> str:
     """Returns the side, user or item, whose vector TO EMBED writes for a query with these columns."""
     if not find_model(model.type).has_vectors:
-        raise no_vectors(model)
+        raise no_vectors_error(model)
     id_columns = event_columns(model)
     needed = {
         side: id_columns.of(side) if id_columns else side_columns(model.features, side)
@@ -80,4 +84,4 @@ def has_loss_column(model: ModelMetadata, options: IntervalOptions, uses_lists: 
         return False
     if event_columns(model) is None:
         return True
-    return not (uses_lists or options.interval) and all(map(is_of_ranks, options.metrics or ()))
+    return not (uses_lists or options.interval) and all(map(is_rank_metric, options.metrics or ()))

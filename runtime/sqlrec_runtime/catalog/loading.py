@@ -6,7 +6,7 @@ from sqlrec_runtime.families.base import Family
 from sqlrec_runtime.recommending.models import ListModel
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.spec.models.types import ModelType
-from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.store.stored import StoredModel
 
 
 def family_of(model: ModelType) -> Family:

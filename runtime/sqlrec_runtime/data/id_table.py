@@ -97,7 +97,7 @@ class IdTable:
             numbers[doubtful] = self.exact_numbers(rows.take(doubtful))
         return numbers
 
-    def numbers_beside(self, rows: pa.Table, model_ids: "IdTable | None") -> np.ndarray:
+    def numbers_in_partial_table(self, rows: pa.Table, model_ids: "IdTable | None") -> np.ndarray:
         """Like `numbers`, for a table that a statement supplied, which may lack ids that exist.
 
         If such a table has only '10.1', then '10.10' may still be a different id. So a second try

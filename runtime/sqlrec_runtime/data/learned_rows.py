@@ -14,7 +14,9 @@ import numpy as np
 from sqlrec_runtime.data.slices import Slice, respelled
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.store.arrays import add_array, map_array
-from sqlrec_runtime.store.store import MissingModelError, StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
+from sqlrec_runtime.store.versions import MissingModelError
 
 _FOLDER = "slices/"
 INDEX_FILE = f"{_FOLDER}index.json"

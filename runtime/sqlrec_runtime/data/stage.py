@@ -93,7 +93,7 @@ def write_index(file: Path, schema: pa.Schema, parts: list[Part]) -> None:
     draft.replace(file)
 
 
-def index_place(
+def index_external_files(
     path: Path, place: str, schema: pa.Schema, chosen: Callable[[list[str]], list[str]]
 ) -> None:
     """Writes an index in `path` for the files that another program, such as Spark, has written.

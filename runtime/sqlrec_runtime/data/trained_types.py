@@ -18,7 +18,7 @@ WITH_EXPONENT = r"^-?\d+(?:\.\d+)?[eE][-+]?\d{1,3}$"
 _FRACTION = r"^-?\d+\.\d+$"
 
 
-def as_trained(ids: pa.Array, column_type: pa.DataType) -> pa.Array:
+def respell_as_trained(ids: pa.Array, column_type: pa.DataType) -> pa.Array:
     """Respells `ids` as a training column of `column_type` would have spelled them."""
     trained = _id_type(column_type)
     if not (pa.types.is_timestamp(trained) or pa.types.is_floating(trained)):

@@ -37,7 +37,8 @@ from sqlrec_runtime.spec.models.types import REPORT_FILE
 from sqlrec_runtime.spec.models.validation_policy import validation_policy
 from sqlrec_runtime.store.arrays import add_table
 from sqlrec_runtime.store.blobs import Blobs
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 
 
 class Team:

@@ -15,7 +15,8 @@ from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.models import HistoryModel, ListModel
 from sqlrec_runtime.spec.models.event_models import EventModelType
 from sqlrec_runtime.spec.options.declaration import OptionGroup
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 
 _FOLDER = "ranking"  # Where the model's files lie within a stored version
 _MARGIN = 1.25  # On a model's own estimate of its memory

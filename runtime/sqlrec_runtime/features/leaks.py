@@ -13,7 +13,7 @@ from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Label, spelled
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.lists.rules import is_of_the_first_stage
+from sqlrec_runtime.spec.lists.rules import is_first_stage_column
 
 _SEARCHED_ROWS = 1_000_000  # The sample is taken from the first so many rows, which are shuffled.
 _SAMPLE = 2000
@@ -61,7 +61,7 @@ def warn_of_leaks(encoder: Encoder, label: Label, examples: Examples) -> None:
             for name, values, ordered in _columns(encoder, examples, rows)
             # The score of the model that supplies a ranker's candidates is meant to predict the
             # label, and is known whenever the ranker runs.
-            if not is_of_the_first_stage(name)
+            if not is_first_stage_column(name)
             and _explains(values, ordered, targets.labels[rows], part)
         )
         for name in dict.fromkeys(leaks):

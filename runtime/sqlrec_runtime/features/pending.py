@@ -17,7 +17,8 @@ from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.fields import Field
 from sqlrec_runtime.features.id_set import ABSENT
 from sqlrec_runtime.features.saving import arrow_file, field_column
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 
 
 def save_pending(upload: Upload, layer: int, encoder: Encoder, since_run: int) -> None:

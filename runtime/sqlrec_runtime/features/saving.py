@@ -31,7 +31,8 @@ from sqlrec_runtime.features.kinds.numbers import Scaler
 from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
 from sqlrec_runtime.spec.columns import AnyCategory, Categorical, Ids
 from sqlrec_runtime.spec.options.shared import EmbeddingOptions
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 
 _VOCABULARIES = "vocabularies.arrow"
 _FIRST_ID_RULE = 1  # Format 1 stored no number for its rule for equal ids.

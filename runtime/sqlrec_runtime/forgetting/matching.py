@@ -15,7 +15,7 @@ from sqlrec_runtime.data.id_table import holds_text
 from sqlrec_runtime.data.ids import distinct_ids, is_bytes
 from sqlrec_runtime.data.old_ids import first_format_spelling, identity_of
 from sqlrec_runtime.data.second_try import SecondTry
-from sqlrec_runtime.data.trained_types import as_trained
+from sqlrec_runtime.data.trained_types import respell_as_trained
 from sqlrec_runtime.data.values import plain
 
 
@@ -36,7 +36,7 @@ class ErasedIds:
         self._spell = identity_of(id_rule)
         self.is_found = np.zeros(len(ids), bool)
         ids = plain(ids)
-        texts = self._spell(plain(as_trained(ids, typical.type)))
+        texts = self._spell(plain(respell_as_trained(ids, typical.type)))
         if holds_text(ids) != holds_text(typical):
             texts = self._with_second_try(texts, self._spell(known().cast(pa.string())))
         self._spellings = [texts]

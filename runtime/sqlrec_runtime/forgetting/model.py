@@ -20,7 +20,9 @@ from sqlrec_runtime.forgetting.version import VersionErasure
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.store.manifest import DamagedError
 from sqlrec_runtime.store.rewriting import Rewrite, rewrite_versions
-from sqlrec_runtime.store.store import MissingModelError, ModelStore, StoredModel
+from sqlrec_runtime.store.store import ModelStore
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.versions import MissingModelError
 
 _NAME_OF_A_USER = re.compile(
     r"^(u|uid|(user|customer|member|visitor|shopper|session|account|client)_?(id|key|uuid)?)$", re.I

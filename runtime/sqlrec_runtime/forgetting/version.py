@@ -100,7 +100,7 @@ class VersionErasure:
         log = self._log
         if log is None or not log.keeps_events:
             return None
-        numbers = log.users.numbers_beside(self._users, None)
+        numbers = log.users.numbers_in_partial_table(self._users, None)
         self.is_found |= numbers != UNKNOWN
         is_erased = np.isin(np.arange(len(log.users)), numbers)
         if is_erased.any():

@@ -93,7 +93,9 @@ def add_product(left: SparseRows, right: SparseRows, product: np.ndarray) -> Non
     _add_product(*left, *right, product)
 
 
-def likeness_at(left: SparseRows, described: SparseRows, wanted: SparseRows) -> np.ndarray:
+def attribute_similarity_at(
+    left: SparseRows, described: SparseRows, wanted: SparseRows
+) -> np.ndarray:
     """Returns the entries of left @ described @ described.T where `wanted` has entries.
 
     `described` has each item's attributes, so these say how similar an item is to a user's items.

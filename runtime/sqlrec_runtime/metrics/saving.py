@@ -9,7 +9,8 @@ from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.options.losses import LossOptions
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 
 
 def save_objective(upload: Upload, objective: Objective) -> None:

@@ -41,7 +41,8 @@ from sqlrec_runtime.recommending.splits import HeldOut
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.spec.columns import Feature, Ids, columns_of
 from sqlrec_runtime.spec.metadata import ModelMetadata
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 
 FILE = "distributions.json"
 _SAMPLED_CELLS = 1_000_000

@@ -25,7 +25,7 @@ from sqlrec_runtime.recommending.retrieval import Retrieval
 from sqlrec_runtime.recommending.rules import PairColumns, PairRule, quota_column
 from sqlrec_runtime.recommending.selection import Quota, Selection
 from sqlrec_runtime.recommending.sources import Source
-from sqlrec_runtime.spec.lists.rules import CANDIDATES, SIGNAL_PREFIX, Rules, is_of_the_first_stage
+from sqlrec_runtime.spec.lists.rules import CANDIDATES, SIGNAL_PREFIX, Rules, is_first_stage_column
 from sqlrec_runtime.spec.options.verbs import ExploreOptions, Repeat
 from sqlrec_runtime.spec.values.names import ColumnNames
 
@@ -171,7 +171,7 @@ def _signals_for(ranker: RowModel, model: ListModel, items: ItemIndex) -> "Ranke
 def _scorer_of(ranker: RowModel, sources: Sources, columns: PairColumns) -> PairScorer:
     """Returns the ranker's scorer of pairs, after checking that every column it reads is at hand."""
     offered = ColumnNames([*columns.of_users, *columns.of_items])
-    needed = [name for name in ranker.scorer.encoder.columns if not is_of_the_first_stage(name)]
+    needed = [name for name in ranker.scorer.encoder.columns if not is_first_stage_column(name)]
     try:
         bound = offered.bind_all(needed, "The pair of a user and an item")
     except Error as error:

@@ -29,7 +29,7 @@ from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.findings import Findings
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists.rules import Rules
-from sqlrec_runtime.spec.models.list_checks import Asked
+from sqlrec_runtime.spec.models.list_checks import ListRequirements
 from sqlrec_runtime.spec.options.verbs import Repeat
 
 _FEW_USERS = 9  # Up to so many unknown users get only a note, and no warning.
@@ -49,9 +49,9 @@ class Clauses:
     adds_given: bool = False  # Whether GIVEN adds to the stored events, rather than replacing them
 
     @property
-    def asked(self) -> Asked:
+    def asked(self) -> ListRequirements:
         """Which clauses are present, for the checks of what a model can do."""
-        return Asked(
+        return ListRequirements(
             self.items is not None,
             self.given is not None,
             self.seen is not None,

@@ -19,7 +19,7 @@ from sqlrec_runtime.recommending.sources import Queries
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists.event_columns import side_columns
-from sqlrec_runtime.spec.lists.rules import is_of_the_first_stage
+from sqlrec_runtime.spec.lists.rules import is_first_stage_column
 from sqlrec_runtime.spec.values.names import ColumnNames
 
 _NOTABLE_SHARE = 0.05  # If more of the rows are barred from their lists, the user is told.
@@ -90,7 +90,7 @@ def _columns_for_ranker_and_rules(
     read_names = clauses.rules.names - {"score"}
     if clauses.ranker is not None:
         read_names |= {name.lower() for name in clauses.ranker.stored.metadata.columns}
-    read_names = {name for name in read_names if not is_of_the_first_stage(name)}
+    read_names = {name for name in read_names if not is_first_stage_column(name)}
     for items in (clauses.items, None if model.log is None else model.log.items.table):
         if items is not None:
             read_names -= {name.lower() for name in items.column_names}

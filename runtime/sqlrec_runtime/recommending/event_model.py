@@ -30,7 +30,8 @@ from sqlrec_runtime.recommending.vector_index import Searchable, VectorIndex
 from sqlrec_runtime.search.trials import Trials
 from sqlrec_runtime.spec.columns import Feature
 from sqlrec_runtime.store.arrays import add_array, map_array
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 
 if TYPE_CHECKING:
     from sqlrec_runtime.recommending.signals.items import ItemSignals

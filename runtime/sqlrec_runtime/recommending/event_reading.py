@@ -96,7 +96,7 @@ def liked_goals(rows: pa.Table, columns: EventColumns, label: Label) -> np.ndarr
     return is_goal[np.argsort(events.places)]  # Back in the order of `rows`
 
 
-def without_excess(log: EventLog) -> np.ndarray | None:
+def trim_outsized_users(log: EventLog) -> np.ndarray | None:
     """Returns a mask that keeps only the latest events of outsized users, such as crawlers.
 
     It returns None if there are no such users.

@@ -35,7 +35,8 @@ from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.lists.event_columns import EventColumns
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.store.arrays import add_array, add_table, map_array, map_table
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 
 TIE_BONUS = 1e-15  # Times an item's share of the users, this is added to its scores.
 

@@ -88,7 +88,9 @@ class EventTable:
             items = np.where(events.kinds < 0, -1, firsts[codes])  # An unknown kind is left out.
         histories = events.histories(numbers, items, len(users), columns)
         known = None if log is None else log.users
-        return cls(histories, events.rows, lambda asking: users.numbers_beside(asking, known))
+        return cls(
+            histories, events.rows, lambda asking: users.numbers_in_partial_table(asking, known)
+        )
 
     def of_users(self, users: pa.Table) -> UsersEvents:
         numbers = self.find_users(users)

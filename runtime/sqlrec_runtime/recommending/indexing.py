@@ -65,7 +65,7 @@ class Indexing:
         if not self.is_wanted:
             return None
         random = np.random.default_rng(self.seed)
-        index = with_cells(np.ascontiguousarray(item_vectors, np.float32), random)
+        index = untuned_index(np.ascontiguousarray(item_vectors, np.float32), random)
         users = random.permutation(np.flatnonzero(self.log.histories.liked().lengths))[:_USERS]
         histories = self.log.histories.take(users)
         left_out = histories.barred(with_own=not self.log.columns.repeat)
@@ -112,7 +112,7 @@ def _percent(recall: float) -> str:
     return f"{math.floor(1000 * recall) / 1000:.1%}"
 
 
-def with_cells(vectors: np.ndarray, random: np.random.Generator) -> VectorIndex:
+def untuned_index(vectors: np.ndarray, random: np.random.Generator) -> VectorIndex:
     """Groups the vectors' directions by spherical k-means. The index is not yet tuned."""
     lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
     cell_count = math.ceil(2 * math.sqrt(len(vectors)))

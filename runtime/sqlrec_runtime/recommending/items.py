@@ -126,7 +126,7 @@ class ItemIndex:
         if self.numbers is None and known is not None:
             return known.numbers(items)
         ids, places = self._places_by_id
-        return places[ids.numbers_beside(items, known)]
+        return places[ids.numbers_in_partial_table(items, known)]
 
     def places_of_numbers(self, numbers: np.ndarray) -> np.ndarray:
         """Returns the place of each item that the model knows by these numbers, or UNKNOWN."""

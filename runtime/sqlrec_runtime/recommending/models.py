@@ -40,12 +40,12 @@ from sqlrec_runtime.recommending.vector_index import VectorIndex
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.spec.lists.event_columns import side_columns
 from sqlrec_runtime.spec.lists.rules import SIGNAL_PREFIX
-from sqlrec_runtime.spec.models.list_checks import event_columns, no_vectors
+from sqlrec_runtime.spec.models.list_checks import event_columns, no_vectors_error
 from sqlrec_runtime.spec.options.verbs import Repeat
 from sqlrec_runtime.spec.values.id_rule import ID_RULE
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.store.arrays import map_array
-from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.store.stored import StoredModel
 
 if TYPE_CHECKING:
     from sqlrec_runtime.recommending.signals.signals import Signals
@@ -210,7 +210,7 @@ class HistoryModel(ListModel):
     def vectors(self, rows: pa.Table, side: str) -> np.ndarray:
         embedder = self.model.embedder
         if embedder is None:
-            raise no_vectors(self.stored.metadata)
+            raise no_vectors_error(self.stored.metadata)
         if side == "item":
             numbers = self.log.items.numbers(rows)
             return np.where(numbers[:, None] >= 0, embedder.item_vectors[numbers], np.nan)

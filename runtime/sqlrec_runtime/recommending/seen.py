@@ -42,7 +42,7 @@ def _matches(
         ids, side_ids = IdTable.of(side, [name], id_rule=id_rule)
         tries_other_spellings = id_rule == ID_RULE
         seen_ids = (
-            ids.numbers_beside(seen, model_ids)
+            ids.numbers_in_partial_table(seen, model_ids)
             if tries_other_spellings
             else ids.exact_numbers(seen)
         )

@@ -176,7 +176,7 @@ def _later_copies(keys: np.ndarray) -> np.ndarray:
     return later
 
 
-def before_any(events: EventArrays, is_held: np.ndarray) -> np.ndarray:
+def before_held_events(events: EventArrays, is_held: np.ndarray) -> np.ndarray:
     """Returns a mask of the events that give nothing away about the held ones.
 
     With times, those are each user's earlier events. Without, all but a held pair's goals and
@@ -296,7 +296,7 @@ def _before_last_baskets(events: EventArrays, repeat: bool, share: float | None)
     first_held = np.cumsum(counts) - np.clip(quotas, 1, counts)
     is_held = np.zeros(len(users), bool)
     is_held[goals[first_held[counts > 0]]] = True
-    return before_any(events, is_held)
+    return before_held_events(events, is_held)
 
 
 def _random_share(events: EventArrays, rule: SplitRule) -> Split:
@@ -317,7 +317,7 @@ def _random_share(events: EventArrays, rule: SplitRule) -> Split:
     is_held = np.zeros(len(users), bool)
     is_held[goals[places < quotas[users[goals]]]] = True
     # Without repeats, a pair's goal events go together: one that stayed would bar the item.
-    training = ~is_held if rule.repeat else before_any(events, is_held)
+    training = ~is_held if rule.repeat else before_held_events(events, is_held)
     title = f"a random {100 * share:g}% of each user's events"
     return _split(events, training, np.zeros_like(training), rule, title)
 

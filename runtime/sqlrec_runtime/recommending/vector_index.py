@@ -16,7 +16,8 @@ import numpy as np
 from sqlrec_runtime.recommending.candidates import NO_ITEM
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.store.arrays import add_array, map_array
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 
 LONGEST_LIST = 2000  # A longer list is quicker to find by scoring every item.
 

@@ -15,7 +15,7 @@ from sqlrec_runtime.features.encoded import Batch, Encoded
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.parallel import in_order
-from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.store.stored import StoredModel
 
 SCORING_BATCH = 8192
 Finished = TypeVar("Finished")

@@ -18,7 +18,7 @@ from sqlrec_runtime.recommending.models import RowModel
 from sqlrec_runtime.serving.rows import misspelt_key
 from sqlrec_runtime.spec.lists.event_columns import side_columns
 from sqlrec_runtime.spec.lists.expressions import UnknownColumnError
-from sqlrec_runtime.spec.lists.rules import Rules, is_of_the_first_stage
+from sqlrec_runtime.spec.lists.rules import Rules, is_first_stage_column
 
 
 class LackingContextError(RequestError):
@@ -68,7 +68,7 @@ class ListColumns:
             )
         unread = keys - self.read - self._user_columns - self._item_columns
         expected = self.read - self._item_columns - self._user_ids - {"score"}
-        expected = {name for name in expected if not is_of_the_first_stage(name)}
+        expected = {name for name in expected if not is_first_stage_column(name)}
         # A name that only a rule has may be a struct's field or a lambda's parameter, so it does not
         # count as missing. Running the rule will tell.
         missing = (expected & (self._user_columns | self._reader_columns)) - keys

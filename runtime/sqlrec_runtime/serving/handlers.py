@@ -26,7 +26,8 @@ from sqlrec_runtime.serving.settings import ServeSettings
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.models.list_checks import event_columns
 from sqlrec_runtime.store.references import ModelRef
-from sqlrec_runtime.store.store import MissingModelError, ModelStore
+from sqlrec_runtime.store.store import ModelStore
+from sqlrec_runtime.store.versions import MissingModelError
 
 _SHOWN_VERSIONS = 100
 _MAX_QUOTED_CHARACTERS = 220

@@ -41,15 +41,15 @@ _EXPLORE_OPTIONS = {f"recommend.{name}" for name in ExploreOptions.model_fields}
 class CachedPipeline:
     """A pipeline, and its copy for the latest trends: the live signals of what sells now."""
 
-    as_trained: Pipeline
+    respell_as_trained: Pipeline
     latest: "tuple[ItemSignals, Pipeline] | None" = None
 
     def with_trends(self, trends: "ItemSignals | None") -> Pipeline:
         if trends is None:
-            return self.as_trained
+            return self.respell_as_trained
         latest = self.latest  # Read once, since another thread may replace it
         if latest is None or latest[0] is not trends:
-            latest = self.latest = trends, self.as_trained.with_trends(trends)
+            latest = self.latest = trends, self.respell_as_trained.with_trends(trends)
         return latest[1]
 
 

@@ -33,7 +33,7 @@ from sqlrec_runtime.serving.rows import check_keys, with_columns
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.verbs import PredictOptions
 from sqlrec_runtime.spec.outputs import ranked_label
-from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.store.stored import StoredModel
 
 if TYPE_CHECKING:
     from sqlrec_runtime.live.live import Live

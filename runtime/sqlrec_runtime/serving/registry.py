@@ -32,7 +32,9 @@ from sqlrec_runtime.spec.models.list_checks import event_columns
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.store.copies import SharedCopies
 from sqlrec_runtime.store.references import ModelRef
-from sqlrec_runtime.store.store import MissingModelError, ModelStore, StoredModel, open_store
+from sqlrec_runtime.store.store import ModelStore, open_store
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.versions import MissingModelError
 
 RETRY_SECONDS = 15  # The pause before a version that has failed to load is tried again
 _CACHED_REFERENCES = 1024

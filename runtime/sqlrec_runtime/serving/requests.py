@@ -135,7 +135,9 @@ class ListMaker:
         user = self._users.row_without_user(context_columns)
         queries = similar_queries(self._model.completed(row, "item"), sources.items)
         with options.columns.explaining_unknown_columns(args.context or {}):
-            pipeline = self._pipeline(options, sources, None, user.schema, similar=True).as_trained
+            pipeline = self._pipeline(
+                options, sources, None, user.schema, similar=True
+            ).respell_as_trained
             pipeline = self._with_exploration(
                 pipeline, explore_options, args, row.schema, similar=True
             )

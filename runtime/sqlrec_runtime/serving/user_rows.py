@@ -93,7 +93,7 @@ class UserRows:
         if self._users is None:
             return {}
         log = self._model.log
-        numbers = self._users.numbers_beside(user_id, log.users if log else None)
+        numbers = self._users.numbers_in_partial_table(user_id, log.users if log else None)
         return _columns_of(self._users.table.take(pa.array(numbers, mask=numbers < 0)))
 
 

@@ -164,7 +164,7 @@ class Member:
         return {role: addresses for role, addresses in self.hosts.items() if role != "evaluator"}
 
 
-def idle_gpus(options: ClusterOptions) -> list[str]:
+def idle_gpu_warnings(options: ClusterOptions) -> list[str]:
     """Returns a warning for each option that asks for GPUs which nothing would use."""
     warnings = []
     for role in ("worker", "evaluator"):

@@ -31,8 +31,6 @@ from sqlrec_runtime.store.sweeper import Sweeper
 from sqlrec_runtime.store.upload import Upload
 from sqlrec_runtime.store.versions import MissingModelError, RewrittenError, Versions
 
-__all__ = ["MissingModelError", "ModelStore", "StoredModel", "Upload", "open_blobs", "open_store"]
-
 Loaded = TypeVar("Loaded")
 # Picks the versions to drop, given the live versions and the aliases
 Choice = Callable[[list[int], dict[str, int]], list[int]]

@@ -35,7 +35,7 @@ from sqlrec_runtime.scoring.scorer import CountsSplits, Scorer
 from sqlrec_runtime.spec.events import Chart, Finished, Notice
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.verbs import ExplainOptions, SummaryOptions
-from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.store.stored import StoredModel
 from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.lists.clauses import open_list_model
 

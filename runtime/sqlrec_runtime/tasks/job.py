@@ -19,7 +19,8 @@ from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.spec.cluster import PLACE_VARIABLE
 from sqlrec_runtime.spec.events import Started
 from sqlrec_runtime.store.references import ModelRef
-from sqlrec_runtime.store.store import ModelStore, StoredModel, open_store
+from sqlrec_runtime.store.store import ModelStore, open_store
+from sqlrec_runtime.store.stored import StoredModel
 
 MIRRORS_VARIABLE = "SQLREC_STORE_MIRRORS"  # JSON that maps a remote store's URL to a local folder
 

@@ -13,7 +13,7 @@ from sqlrec.launch.code import Code
 from sqlrec.launch.pods.training import Training
 from sqlrec.settings import Settings
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.cluster import SERVER_MIB, idle_gpus
+from sqlrec_runtime.spec.cluster import SERVER_MIB, idle_gpu_warnings
 from sqlrec_runtime.spec.models.settings import TrainSettings
 
 STAND_IN_START = "0000"
@@ -94,7 +94,7 @@ def _check_options(statement: syntax.Training, settings: TrainSettings) -> None:
 
 
 def _warnings(settings: TrainSettings, code: Code | None) -> list[str]:
-    warnings = idle_gpus(settings.cluster)
+    warnings = idle_gpu_warnings(settings.cluster)
     module = settings.model_type.module
     if module and (code is None or module not in code.modules):
         warnings.append(f"The image must have the module {module}, or --code must ship it.")

@@ -26,7 +26,7 @@ from sqlrec_runtime.spec.options.declaration import (
     Seconds,
     option,
 )
-from sqlrec_runtime.spec.options.ignored import OF_CLUSTERS, OF_NETWORKS
+from sqlrec_runtime.spec.options.ignored import CLUSTER_ONLY_OPTIONS, NETWORK_ONLY_OPTIONS
 from sqlrec_runtime.spec.options.shared import EVICTING
 
 Kind = Literal["linear", "trees", "network"]
@@ -113,9 +113,15 @@ class AutoType(ModelType):
     def why_ignored(self, option: str) -> str | None:
         if _OF_ADANET.fullmatch(option):
             return "it is AdaNet's, and an Auto model chooses its members' settings itself"
-        if OF_NETWORKS.fullmatch(option) or option in (f"train.{name}" for name in _OF_ONE_FIT):
+        if NETWORK_ONLY_OPTIONS.fullmatch(option) or option in (
+            f"train.{name}" for name in _OF_ONE_FIT
+        ):
             return "an Auto model sets up its members' fits itself"
-        return "an Auto model trains in one process" if OF_CLUSTERS.fullmatch(option) else None
+        return (
+            "an Auto model trains in one process"
+            if CLUSTER_ONLY_OPTIONS.fullmatch(option)
+            else None
+        )
 
 
 _PURPOSES: tuple[Purpose, ...] = ("classifier", "regressor")

@@ -31,7 +31,8 @@ from sqlrec_runtime.search.trials import Trials
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.models.search_policy import search_policy
 from sqlrec_runtime.store.arrays import add_array, map_array
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 
 _SECONDS = 120  # The default time limit, unless the rows call for more
 _SECONDS_PER_ROW = 600e-6

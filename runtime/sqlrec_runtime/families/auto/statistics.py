@@ -77,7 +77,7 @@ class Statistic:
         return _per_row(values, rows, len(batch.numbers), _is_pooled(self.places, batch))
 
 
-def telling_crosses(
+def informative_crosses(
     batch: Batch, places: Sequence[int], errors: np.ndarray
 ) -> Iterator[tuple[int, ...]]:
     """Yields the crosses of these fields that explain the errors of a linear model, best first.

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from sqlrec_runtime.families.auto.statistics import Statistic, telling_crosses
+from sqlrec_runtime.families.auto.statistics import Statistic, informative_crosses
 from sqlrec_runtime.families.boosters import default_objective, xgboost
 from sqlrec_runtime.families.linear import Linear, wanted_outputs
 from sqlrec_runtime.features.encoded import Batch, Examples
@@ -25,7 +25,8 @@ from sqlrec_runtime.reporting import Meter
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.spec.columns import Bins
 from sqlrec_runtime.store.arrays import add_array, map_array
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 
 if TYPE_CHECKING:
     from xgboost import Booster, DMatrix
@@ -77,7 +78,7 @@ class TreeInputs:
                 objective.predictions(linear.outputs(examples.data, rows)).reshape(len(rows), -1).T
             )
             means = objective.targets(means) if objective.label.task == "regression" else means
-            crosses += telling_crosses(batch, singles, (true_outputs - means)[top_outputs])
+            crosses += informative_crosses(batch, singles, (true_outputs - means)[top_outputs])
         fitted = [Statistic.fit(cross, batch, scaled, shares) for cross in crosses]
         inputs = cls(encoder, [statistic for statistic, _ in fitted])
         values = inputs._joined(batch, [features for _, features in fitted])

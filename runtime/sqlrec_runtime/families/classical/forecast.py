@@ -31,7 +31,8 @@ from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.store.arrays import add_array, map_array
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 
 _KEPT_STEPS = 1000  # At least so many steps past the series' end are stored.
 _MOST_STEPS = 100_000  # The furthest past the series' end that a forecast may go

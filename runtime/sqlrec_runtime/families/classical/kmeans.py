@@ -21,7 +21,8 @@ from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Started
 from sqlrec_runtime.store.arrays import add_array, map_array
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 
 _STARTS = 10  # How many random starts are tried
 

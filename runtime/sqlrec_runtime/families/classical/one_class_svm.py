@@ -31,7 +31,8 @@ from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.store.arrays import add_array, map_array
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 
 _CSR = ("data", "indices", "indptr")
 

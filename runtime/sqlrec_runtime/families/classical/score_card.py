@@ -30,7 +30,8 @@ from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Calendar
 from sqlrec_runtime.spec.events import Started
 from sqlrec_runtime.store.arrays import add_array, map_array
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 
 # 600 points at odds of 20 to 1, and 20 more for each doubling
 _FACTOR = 20 / math.log(2)

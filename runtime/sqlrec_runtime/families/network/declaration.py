@@ -122,7 +122,7 @@ class TowersType(_Network):
     def column_fault(self, groups: Collection[str], has_history: bool) -> str | None:
         if set(groups) - {"time", "kind"} == {"user", "item"}:
             return None
-        return f"{self.name} needs each column on a side: COLUMN … FOR user COLUMN … FOR item."
+        return f"{self.name} needs a role for each column: COLUMN … FOR user COLUMN … FOR item."
 
     def reaches(self, group: str, part: str) -> bool:
         return part == DEEP_GROUP

@@ -29,7 +29,8 @@ from sqlrec_runtime.spec.cluster import Member
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.models.reading import settings_at
 from sqlrec_runtime.spec.models.settings import TrainSettings
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 
 # With fewer values (rows times columns), encoding ends before a spare network could be compiled.
 _REHEARSED_FROM_VALUES = 5_000_000

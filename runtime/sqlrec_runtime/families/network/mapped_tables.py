@@ -14,7 +14,7 @@ from sqlrec_runtime.families.network.layout import Layout, TableLayout
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.saving import Chunks
 from sqlrec_runtime.store.arrays import map_array
-from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.store.stored import StoredModel
 
 # With fewer fields or fewer rows, the compiled loop saves less time than importing Numba takes.
 _COMPILED_FROM_FIELDS = 100

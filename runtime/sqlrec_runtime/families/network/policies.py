@@ -24,7 +24,7 @@ from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.validation_policy import ValidationPolicy
 from sqlrec_runtime.spec.models.warm_start import WarmStartPolicy, cannot_change
 from sqlrec_runtime.spec.options.declaration import OptionError, names_in
-from sqlrec_runtime.spec.options.ignored import OF_CLUSTERS
+from sqlrec_runtime.spec.options.ignored import CLUSTER_ONLY_OPTIONS
 from sqlrec_runtime.spec.options.losses import LOSSES
 from sqlrec_runtime.spec.options.optimizers import Optimizer
 
@@ -110,7 +110,9 @@ class NetworkWarmStartPolicy(WarmStartPolicy):
     def overridden(self, option: str, typed: Mapping[str, Any]) -> bool:
         """Whether the base's value of `option` is dropped, because a `typed` option outdates it."""
         if option == "train.average":
-            return any(name == "train.online_by" or OF_CLUSTERS.fullmatch(name) for name in typed)
+            return any(
+                name == "train.online_by" or CLUSTER_ONLY_OPTIONS.fullmatch(name) for name in typed
+            )
         if option == "embedding.learning_rate":
             return bool({"optimizer.learning_rate", "dnn_optimizer.learning_rate"} & typed.keys())
         return option.startswith("loss.") and "model.loss" in typed

@@ -20,7 +20,7 @@ from sqlrec_runtime.features.saving import Chunks
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.parallel import THREADS
 from sqlrec_runtime.scoring.scorer import Scorer
-from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.store.stored import StoredModel
 
 if TYPE_CHECKING:
     from sqlrec_runtime.families.network.models.stored_network import StoredNetwork

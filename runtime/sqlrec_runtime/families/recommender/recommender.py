@@ -50,7 +50,8 @@ from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.store.arrays import add_array, map_array
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 
 _CHOOSING_USERS = 10_000  # The most users whose events are held out, if validation holds out none
 _LEAST_REFIT_SHARE = 0.7  # A member is refitted only if this share of its first fit's time is left.

@@ -27,7 +27,7 @@ from sqlrec_runtime.recommending.signals.links import (
 from sqlrec_runtime.recommending.signals.signals import Signals
 from sqlrec_runtime.recommending.sources import LARGE_CATALOGUE
 from sqlrec_runtime.recommending.times import shortest_number
-from sqlrec_runtime.spec.models.event_models import MADE_OF_EVENTS
+from sqlrec_runtime.spec.models.event_models import MODELS_THAT_STORE_EVENTS
 
 # With more events than these, a graph filter takes tens of milliseconds for each list.
 _GRAPH_EVENTS = 2_000_000
@@ -78,7 +78,9 @@ def contenders(log: EventLog, named: list[str] | None, context: FitContext) -> l
     """Returns the models to try, the cheap and the promising first. `named` is model.members."""
     suitable = _suitable(log, bool(context.attributes))
     if not context.keeps_events:
-        suitable = [contender for contender in suitable if contender.name not in MADE_OF_EVENTS]
+        suitable = [
+            contender for contender in suitable if contender.name not in MODELS_THAT_STORE_EVENTS
+        ]
     if named is None:
         left_out = (
             _ONLY_IF_NAMED

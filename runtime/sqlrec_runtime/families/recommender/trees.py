@@ -18,7 +18,8 @@ from sqlrec_runtime.parallel import THREADS
 from sqlrec_runtime.recommending.signals.pairs import Columns
 from sqlrec_runtime.reporting import Meter
 from sqlrec_runtime.store.arrays import add_array, map_array
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 
 if TYPE_CHECKING:
     from xgboost import Booster

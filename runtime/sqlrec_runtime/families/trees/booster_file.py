@@ -6,7 +6,7 @@ import json
 from typing import TYPE_CHECKING
 
 from sqlrec_runtime.families.boosters import xgboost
-from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.store.stored import StoredModel
 
 if TYPE_CHECKING:
     from xgboost import Booster

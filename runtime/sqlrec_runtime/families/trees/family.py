@@ -12,7 +12,8 @@ from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.preparing import Prepared
 from sqlrec_runtime.features.saving import Chunks
 from sqlrec_runtime.metrics.objective import Objective
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 
 
 class Trees(RowFamily):

@@ -8,7 +8,7 @@ from sqlrec_runtime.families.trees.options import XGBoostOptions
 from sqlrec_runtime.spec.models.types import ModelType
 from sqlrec_runtime.spec.options import shared as declared
 from sqlrec_runtime.spec.options.declaration import Groups
-from sqlrec_runtime.spec.options.ignored import OF_CLUSTERS, OF_NETWORKS
+from sqlrec_runtime.spec.options.ignored import CLUSTER_ONLY_OPTIONS, NETWORK_ONLY_OPTIONS
 
 # Options of XGBoost's scikit-learn wrapper that are ignored, each with the reason
 _OF_XGBOOSTS_WRAPPER = {
@@ -42,9 +42,11 @@ class TreeType(ModelType):
     def why_ignored(self, option: str) -> str | None:
         if option in _OF_XGBOOSTS_WRAPPER and self.options is XGBoostOptions:
             return _OF_XGBOOSTS_WRAPPER[option]
-        if OF_NETWORKS.fullmatch(option):
+        if NETWORK_ONLY_OPTIONS.fullmatch(option):
             return "a tree model runs its rounds on all rows"
-        return "a tree model trains in one process" if OF_CLUSTERS.fullmatch(option) else None
+        return (
+            "a tree model trains in one process" if CLUSTER_ONLY_OPTIONS.fullmatch(option) else None
+        )
 
     def counts_splits(self, options: Mapping[str, Any]) -> bool:
         return options.get("booster", self.booster) != "gblinear"

@@ -17,7 +17,7 @@ from sqlrec_runtime.features.kinds.base import NULL
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.spec.columns import Categorical, Number, columns_of
-from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.store.stored import StoredModel
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix

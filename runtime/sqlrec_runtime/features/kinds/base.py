@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from sqlrec_runtime.data.ids import Spelling, written_ids
 from sqlrec_runtime.data.lists import weighted_items
-from sqlrec_runtime.data.trained_types import as_trained
+from sqlrec_runtime.data.trained_types import respell_as_trained
 from sqlrec_runtime.data.values import reading
 from sqlrec_runtime.features.hashed_spelling import HashedSpelling
 from sqlrec_runtime.spec.columns import MAP_PAIRS, AnyCategory, Ids
@@ -75,11 +75,11 @@ class Indexer(ABC):
         """Turns a raw column into the flat values that `index` takes, splitting any lists."""
         trained_type = self.trained_types.get(category.column, pa.null())
         if not category.pooled:
-            return Items(as_trained(array, trained_type))
+            return Items(respell_as_trained(array, trained_type))
         if pa.types.is_map(trained_type):  # Model formats 1 and 2 did not mark a map's pairs.
             category = replace(category, pairs=MAP_PAIRS)
         ids, lengths, weights = weighted_items(array, category, self.knows)
-        return Items(as_trained(ids, trained_type), lengths, weights)
+        return Items(respell_as_trained(ids, trained_type), lengths, weights)
 
     def use_trained_types(self, types: Mapping[str, pa.DataType]) -> None:
         """Sets the columns' types in training, since at scoring a column may come in another."""

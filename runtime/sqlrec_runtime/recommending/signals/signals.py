@@ -19,7 +19,8 @@ from sqlrec_runtime.recommending.signals.links import Links
 from sqlrec_runtime.recommending.signals.pairs import Columns, PairSignals
 from sqlrec_runtime.recommending.signals.tastes import LinkSignals, tastes_for
 from sqlrec_runtime.store.arrays import add_array, map_array
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 
 _ITEM_ARRAYS = ("selling", "has_stopped", "is_met")
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sqlrec_runtime.kernels.products import SparseRows, likeness_at, product_at
+from sqlrec_runtime.kernels.products import SparseRows, attribute_similarity_at, product_at
 from sqlrec_runtime.recommending.candidates import NO_ITEM, Candidates
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.kinds import DISLIKE, GOAL, distinct_keys, pair_keys
@@ -106,7 +106,9 @@ class LinkSignals:
             columns["links_agree"] = votes[-1] if self._liked else np.zeros_like(scores[0])
         for column, described in self._links.described.items():
             for name, taste in self.tastes.items():
-                columns[f"same_{name}:{column}"] = likeness_at(taste, described, entries)
+                columns[f"same_{name}:{column}"] = attribute_similarity_at(
+                    taste, described, entries
+                )
         return columns
 
     def strongest_causes(self, pairs: Candidates, by_attributes: bool) -> np.ndarray:
@@ -128,7 +130,9 @@ class LinkSignals:
             liked_tastes = [name for name in self.tastes if name != "unliked"]
             for described in self._links.described.values():
                 for taste in liked_tastes:
-                    column_keys, column_terms = self._terms(likeness_at, taste, described, pairs)
+                    column_keys, column_terms = self._terms(
+                        attribute_similarity_at, taste, described, pairs
+                    )
                     keys.append(column_keys)
                     terms.append(column_terms)
         distinct, places = np.unique(np.concatenate(keys), return_inverse=True)

@@ -17,7 +17,7 @@ from sqlrec_runtime.serving import replies
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.spec.values.printed import printed_values, python_values
 from sqlrec_runtime.store.arrays import map_table
-from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.store.stored import StoredModel
 
 _SAMPLED_ROWS = 32
 _MAX_SUGGESTIONS = 12

@@ -17,7 +17,7 @@ from sqlrec_runtime.serving.handlers import Call, hiding_the_store, shown_versio
 from sqlrec_runtime.serving.registry import Registry
 from sqlrec_runtime.spec.metadata import Baselines, ModelMetadata
 from sqlrec_runtime.spec.options.search import TRIALS_FILE
-from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.store.stored import StoredModel
 
 
 class Version(Struct):

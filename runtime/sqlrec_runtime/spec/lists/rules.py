@@ -23,7 +23,7 @@ PROPENSITY_COLUMN = "propensity"
 _cached_expression = lru_cache(64)(Expression)
 
 
-def is_of_the_first_stage(column: str) -> bool:
+def is_first_stage_column(column: str) -> bool:
     """Whether a ranker gets this column from the first stage, and not from the users or the items."""
     return column in RETRIEVAL_COLUMNS or column.startswith(SIGNAL_PREFIX)
 

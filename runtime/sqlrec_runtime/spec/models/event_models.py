@@ -36,7 +36,7 @@ from sqlrec_runtime.spec.options.metrics import LIST_METRICS, metrics_for
 from sqlrec_runtime.spec.options.search import TuneOptions, tuned_metric
 from sqlrec_runtime.spec.options.validation import ValidationOptions
 
-MADE_OF_EVENTS = ("GraphFilter", "ChebyCF")  # These models store the items of each user.
+MODELS_THAT_STORE_EVENTS = ("GraphFilter", "ChebyCF")  # These models store the items of each user.
 
 _LEAST_DEFAULT_SECONDS = 480
 _SECONDS_PER_EVENT = 150e-6
@@ -103,7 +103,7 @@ class EventSettings(TrainSettings):
         return [self.model_type.name]
 
     def check_family_options(self) -> None:
-        storing = [name for name in self.stated_models if name in MADE_OF_EVENTS]
+        storing = [name for name in self.stated_models if name in MODELS_THAT_STORE_EVENTS]
         if storing and not self.group(declared.KeptEvents).keep_events:
             message = (
                 f"A {storing[0]} is made of the events, so it stores the items of every user. "
@@ -178,7 +178,7 @@ class EventModelType(ModelType):
 
     def column_fault(self, groups: Collection[str], has_history: bool) -> str | None:
         if not {"user", "item"} <= set(groups) <= set(self.groups):
-            return f"{self.name} needs each column on a side: COLUMN … FOR user COLUMN … FOR item."
+            return f"{self.name} needs a role for each column: COLUMN … FOR user COLUMN … FOR item."
         if self.needs_time and "time" not in groups:
             return f"{self.name} learns the order of events. Add COLUMN … FOR time."
         return None

@@ -13,7 +13,7 @@ from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.options.verbs import Repeat
 
 
-class Asked(NamedTuple):
+class ListRequirements(NamedTuple):
     """What a statement asks of its lists."""
 
     items: bool  # Whether it has FROM (items)
@@ -38,7 +38,7 @@ def event_columns(model: ModelMetadata) -> EventColumns | None:
     return model.events or (tower_columns(model.features) if is_retriever else None)
 
 
-def check_recommending(model: ModelMetadata, asked: Asked, similar: bool) -> None:
+def check_recommending(model: ModelMetadata, asked: ListRequirements, similar: bool) -> None:
     """Raises an Error if the model cannot serve this TO RECOMMEND. `similar` is its SIMILAR."""
     if similar and event_columns(model) is None:
         raise Error(f"{model.title} cannot tell similar items. A Recommender or a TwoTower can.")
@@ -61,7 +61,7 @@ def check_reasons(model: ModelMetadata, similar: bool) -> None:
         )
 
 
-def _check_events(model: ModelMetadata, asked: Asked) -> None:
+def _check_events(model: ModelMetadata, asked: ListRequirements) -> None:
     if asked.given:
         require_log(model, "GIVEN")
     if asked.repeat in (False, "only"):
@@ -86,7 +86,7 @@ def require_label(model: ModelMetadata) -> None:
         )
 
 
-def check_measuring(model: ModelMetadata, asked: Asked) -> None:
+def check_measuring(model: ModelMetadata, asked: ListRequirements) -> None:
     """Raises an Error if the model cannot be measured as TO EVALUATE or TO PROMOTE asks."""
     require_label(model)
     if asked.any and event_columns(model) is None:
@@ -110,7 +110,7 @@ def require_log(model: ModelMetadata, clause: str) -> EventColumns:
     raise Error(f"{model.title} keeps no items or events, which {clause} needs. {advice}.")
 
 
-def no_vectors(model: ModelMetadata) -> Error:
+def no_vectors_error(model: ModelMetadata) -> Error:
     """The error for a model that is asked for vectors and has none."""
     return Error(
         f"{model.title} is {with_article(model.type)} without vectors of users and items. ALS, SASRec and "

@@ -16,7 +16,7 @@ from sqlrec_runtime.spec.models.types import ModelType
 from sqlrec_runtime.spec.models.validation_policy import ValidationPolicy
 from sqlrec_runtime.spec.options import shared as declared
 from sqlrec_runtime.spec.options.declaration import Groups, OptionError
-from sqlrec_runtime.spec.options.ignored import OF_CLUSTERS, OF_NETWORKS
+from sqlrec_runtime.spec.options.ignored import CLUSTER_ONLY_OPTIONS, NETWORK_ONLY_OPTIONS
 from sqlrec_runtime.spec.options.validation import ValidationOptions
 
 _TRAINING_LOOP_OPTIONS = ("patience", "log_every_n_iter", "tensorboard", "intra_threads")
@@ -92,11 +92,13 @@ class PlainType(ModelType):
     def why_ignored(self, option: str) -> str | None:
         if option.startswith("validation.") and not self.validates:
             return f"{self.name} holds no rows out"
-        if OF_NETWORKS.fullmatch(option) or option in (
+        if NETWORK_ONLY_OPTIONS.fullmatch(option) or option in (
             f"train.{each}" for each in _TRAINING_LOOP_OPTIONS
         ):
             return f"only its own options steer the fit of {self.name}"
-        return f"{self.name} trains in one process" if OF_CLUSTERS.fullmatch(option) else None
+        return (
+            f"{self.name} trains in one process" if CLUSTER_ONLY_OPTIONS.fullmatch(option) else None
+        )
 
 
 def cluster_label(count: int) -> Label:

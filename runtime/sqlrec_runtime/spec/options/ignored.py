@@ -8,13 +8,13 @@ from collections.abc import Iterable
 from typing import Protocol
 
 # Matches the options that only neural networks use
-OF_NETWORKS = re.compile(
+NETWORK_ONLY_OPTIONS = re.compile(
     r"train\.(epoch|batch_size|max_steps|precision|micro_batches|save_checkpoints_(steps|secs)"
     r"|keep_checkpoint_max|profile_steps|inter_threads|start|average)"
     r"|validation\.(steps|start_delay_secs|throttle_secs)"
 )
 # Matches the options that only clusters use
-OF_CLUSTERS = re.compile(
+CLUSTER_ONLY_OPTIONS = re.compile(
     r"train\.(num_(workers|ps|evaluator)|max_ps|max_restarts|peer_timeout_secs"
     r"|(worker|ps|evaluator)_(cpu|gpu|memory))"
 )

@@ -115,7 +115,7 @@ def cutoff(name: str) -> int:
     return int(name.partition("@")[2])
 
 
-def is_of_ranks(name: str) -> bool:
+def is_rank_metric(name: str) -> bool:
     """Whether the metric follows from the ranks of the wanted items alone, without whole lists."""
     return canonical_metric(name) in ("recall@k", "ndcg@k")
 
@@ -156,7 +156,7 @@ def of_part(name: str, part: Label) -> str | None:
     return metric if names_this_label and is_metric(metric) else None
 
 
-def promotion_metric(
+def resolve_comparison_metric(
     label: Label, asked: str | None, group: str | None, option: str = "promote.metric"
 ) -> tuple[str, str, int]:
     """Resolves the one metric by which two models are compared.
@@ -204,7 +204,7 @@ def _metrics_of(
                 f"{name} compares the rows of each user or query. Name that in validation.group."
             )
             raise OptionError(option, message)
-        if is_of_ranks(name):
+        if is_rank_metric(name):
             require_known_positive(label, f"measure {name}", "Train the model with")
     grouped = []
     if group and task == "binary":

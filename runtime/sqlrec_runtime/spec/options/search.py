@@ -21,7 +21,7 @@ from sqlrec_runtime.spec.options.declaration import (
     as_list,
     option,
 )
-from sqlrec_runtime.spec.options.metrics import METRICS, canonical_metric, promotion_metric
+from sqlrec_runtime.spec.options.metrics import METRICS, canonical_metric, resolve_comparison_metric
 
 PREFIXES = ("range.", "choice.")
 MAX_TRIALS = 1000
@@ -89,7 +89,7 @@ class TuneOptions(OptionGroup):
 
 def tuned_metric(label: Label, asked: str, group: str | None) -> str:
     """The name under which tune.metric is measured."""
-    return promotion_metric(label, asked, group, "tune.metric")[0]
+    return resolve_comparison_metric(label, asked, group, "tune.metric")[0]
 
 
 def lower_is_better(metric: str) -> bool:

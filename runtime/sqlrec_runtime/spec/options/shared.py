@@ -27,9 +27,6 @@ from sqlrec_runtime.spec.options.declaration import (
 )
 from sqlrec_runtime.spec.options.losses import LossName
 from sqlrec_runtime.spec.options.optimizers import OptimizerName
-from sqlrec_runtime.spec.options.validation import GroupOptions as GroupOptions
-from sqlrec_runtime.spec.options.validation import IntervalOptions as IntervalOptions
-from sqlrec_runtime.spec.options.validation import ValidationOptions as ValidationOptions
 
 MAX_CLASSES = 10_000
 # The embedding.* options that can remove ids

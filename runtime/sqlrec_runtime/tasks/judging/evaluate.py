@@ -32,7 +32,7 @@ from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Finished
 from sqlrec_runtime.spec.models.list_checks import check_measuring
 from sqlrec_runtime.spec.options.groups import statement_settings
-from sqlrec_runtime.spec.options.metrics import LIST_METRICS, metrics_for, promotion_metric
+from sqlrec_runtime.spec.options.metrics import LIST_METRICS, metrics_for, resolve_comparison_metric
 from sqlrec_runtime.spec.options.validation import IntervalOptions
 from sqlrec_runtime.spec.options.verbs import RecommendOptions
 from sqlrec_runtime.tasks.job import Job, task
@@ -223,7 +223,7 @@ class _Evaluation:
         self, name: str, objective: Objective, outputs: np.ndarray, targets: Targets
     ) -> tuple[float, float] | None:
         """A metric's 95% bootstrap interval, or None if there is only one unit to resample."""
-        _, metric, index = promotion_metric(self._label, name, self._settings.group)
+        _, metric, index = resolve_comparison_metric(self._label, name, self._settings.group)
         label_targets = targets.of_part(self._label, index)
         rows = label_targets.labelled()
         part, columns = objective.parts[index]

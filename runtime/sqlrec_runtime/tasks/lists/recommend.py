@@ -28,7 +28,7 @@ from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.scoring.findings import Findings
 from sqlrec_runtime.spec.events import Finished, Notice
 from sqlrec_runtime.spec.lists.rules import Rules
-from sqlrec_runtime.spec.models.list_checks import Asked, check_recommending
+from sqlrec_runtime.spec.models.list_checks import ListRequirements, check_recommending
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.verbs import (
     DetailOptions,
@@ -142,7 +142,9 @@ class ListMaker:
     ) -> None:
         settings = statement_settings("RECOMMEND", RecommendOptions, options)
         loaded = open_list_model(store, model, None if ranker else settings.label)
-        asked = Asked("items" in queries, "given" in queries, "seen" in queries, settings.repeat)
+        asked = ListRequirements(
+            "items" in queries, "given" in queries, "seen" in queries, settings.repeat
+        )
         check_recommending(loaded.stored.metadata, asked, similar)
         items = _distinct(queries["items"]) if asked.items else None
         given, seen = (

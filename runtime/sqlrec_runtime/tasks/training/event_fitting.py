@@ -21,7 +21,7 @@ from sqlrec_runtime.families.events import EventFamily
 from sqlrec_runtime.memory import return_free_memory
 from sqlrec_runtime.monitoring.reference import Reference, held_out_scores
 from sqlrec_runtime.recommending.event_model import EventModel, FitContext
-from sqlrec_runtime.recommending.event_reading import training_events, without_excess
+from sqlrec_runtime.recommending.event_reading import training_events, trim_outsized_users
 from sqlrec_runtime.recommending.events import EventLog, LoggedEvents
 from sqlrec_runtime.recommending.held_out import HeldOutLists
 from sqlrec_runtime.recommending.indexing import INDEX_RECALL, Indexing
@@ -37,7 +37,8 @@ from sqlrec_runtime.spec.models.search_policy import search_policy
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.validation_policy import validation_policy
 from sqlrec_runtime.spec.options.shared import KeptEvents
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 from sqlrec_runtime.tasks.training.event_validation import (
     compare_with_baselines,
     hold_out,
@@ -83,7 +84,7 @@ class EventFitting(Fitting[EventFit]):
         self._summary = _summary(recipe.features, logged.events.rows, logged.log)
         emit(Features([row.model_dump() for row in self._summary]))
         report_kinds(logged.log)
-        is_learned = without_excess(logged.log)
+        is_learned = trim_outsized_users(logged.log)
         if is_learned is not None:
             logged = logged.filter(is_learned)
         self._log = logged.log  # What the saved model learns from

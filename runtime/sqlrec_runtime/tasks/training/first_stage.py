@@ -34,7 +34,7 @@ from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.kinds import GOAL, EventArrays, pair_keys
 from sqlrec_runtime.recommending.models import HistoryModel, ListModel, RowModel
 from sqlrec_runtime.recommending.negatives import Interactions, Pairs
-from sqlrec_runtime.recommending.splits import Split, SplitRule, before_any, split_events
+from sqlrec_runtime.recommending.splits import Split, SplitRule, before_held_events, split_events
 from sqlrec_runtime.recommending.times import on_one_clock
 from sqlrec_runtime.reporting import Meter, emit, filtering
 from sqlrec_runtime.spec.columns import Label
@@ -171,7 +171,9 @@ def _refit_without_wanted(
         is_held = np.zeros(len(log.histories.items), bool)
         is_held[log_indexes[split.wanted & (log_indexes >= 0)]] = True
         keeps_earlier_copies = log.columns.repeat and log.times is None
-        log = log.filter(~is_held if keeps_earlier_copies else before_any(log.arrays, is_held))
+        log = log.filter(
+            ~is_held if keeps_earlier_copies else before_held_events(log.arrays, is_held)
+        )
     else:
         log = _with_events_of(log, events, is_kept)
     metadata = model.stored.metadata

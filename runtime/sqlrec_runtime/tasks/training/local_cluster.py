@@ -20,7 +20,8 @@ from sqlrec_runtime.spec.cluster import PLACE_VARIABLE, SERVERS_FILE, STATUS_FIL
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.store import mirror
 from sqlrec_runtime.store.locations import store_variables
-from sqlrec_runtime.store.store import ModelStore, StoredModel, open_store
+from sqlrec_runtime.store.store import ModelStore, open_store
+from sqlrec_runtime.store.stored import StoredModel
 from sqlrec_runtime.tasks.job import MIRRORS_VARIABLE
 from sqlrec_runtime.tasks.training.recipe import Recipe
 

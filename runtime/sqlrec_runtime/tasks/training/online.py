@@ -34,7 +34,8 @@ from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.validation_policy import validation_policy
 from sqlrec_runtime.spec.options.metrics import metrics_for
 from sqlrec_runtime.spec.options.shared import KeptEvents
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 from sqlrec_runtime.tasks.training.fitting import Metrics
 from sqlrec_runtime.tasks.training.journal import Journal
 from sqlrec_runtime.tasks.training.plausibility import labels_are_implausible

@@ -38,7 +38,9 @@ from sqlrec_runtime.spec.options.shared import KeptEvents
 from sqlrec_runtime.spec.values.date_shapes import DateOrder
 from sqlrec_runtime.spec.values.id_rule import ID_RULE
 from sqlrec_runtime.store.references import ModelRef
-from sqlrec_runtime.store.store import ModelStore, StoredModel, Upload
+from sqlrec_runtime.store.store import ModelStore
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 from sqlrec_runtime.tasks.job import Job
 from sqlrec_runtime.tasks.training.journal import Journal
 

@@ -37,7 +37,8 @@ from sqlrec_runtime.spec.models.validation_policy import validation_policy
 from sqlrec_runtime.spec.models.warm_start import check_inheritance, warm_start_policy
 from sqlrec_runtime.spec.options.shared import VocabularyOptions
 from sqlrec_runtime.store.arrays import add_array
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 from sqlrec_runtime.tasks.training.baseline import compare_with_linear
 from sqlrec_runtime.tasks.training.fitting import Fitting, Metrics
 from sqlrec_runtime.tasks.training.journal import Journal

@@ -11,7 +11,9 @@ from sqlrec_runtime.data.learned_rows import LearnedRows
 from sqlrec_runtime.families.base import Fitted, OnlineLearner
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.store.references import ModelRef
-from sqlrec_runtime.store.store import StoredModel, Upload, open_store
+from sqlrec_runtime.store.store import open_store
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 from sqlrec_runtime.tasks.training.journal import Journal
 from sqlrec_runtime.tasks.training.recipe import Recipe
 

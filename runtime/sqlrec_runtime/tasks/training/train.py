@@ -27,7 +27,7 @@ from sqlrec_runtime.features.saving import stored_id_rule
 from sqlrec_runtime.paths import full_path
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.reporting import emit, has_listener
-from sqlrec_runtime.spec.cluster import Member, Shape, idle_gpus
+from sqlrec_runtime.spec.cluster import Member, Shape, idle_gpu_warnings
 from sqlrec_runtime.spec.columns import Feature, Label, as_one
 from sqlrec_runtime.spec.events import Finished, Notice
 from sqlrec_runtime.spec.models.column_policy import column_policy
@@ -38,7 +38,7 @@ from sqlrec_runtime.spec.models.warm_start import check_inheritance, inherited_o
 from sqlrec_runtime.spec.options.metrics import metrics_for
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.remote import retry_timeout
-from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.store.stored import StoredModel
 from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.training.event_fitting import EventFitting
 from sqlrec_runtime.tasks.training.fitting import fit_and_save
@@ -188,7 +188,7 @@ def _join_team(
 
 def _warn_of_gpus(family: Family, member: Member | None, settings: TrainSettings) -> None:
     role = member.role if member else "worker"
-    warnings = idle_gpus(settings.cluster) if member is None or member.is_chief else []
+    warnings = idle_gpu_warnings(settings.cluster) if member is None or member.is_chief else []
     is_asked = role in ("worker", "evaluator") and getattr(settings.cluster, f"{role}_gpu")
     if is_asked and isinstance(family, TrainsOnClusters) and not family.gpus():
         warnings.append(

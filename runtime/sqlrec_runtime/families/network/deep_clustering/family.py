@@ -24,7 +24,8 @@ from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.store.arrays import add_array, map_array
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 
 # Refining the clusters scores all rows again and again, so a large data set is sampled.
 _MAX_ROWS = 200_000

@@ -16,7 +16,7 @@ from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.options.shared import EmbeddingOptions
 
 
-def open_rows(
+def initialize_new_rows(
     network_layout: Layout[TableKind], tables: list[Table], settings: TrainSettings, clock: int
 ) -> int:
     """Initializes the rows of all new indexes, and returns how many ids were newly admitted."""

@@ -22,7 +22,7 @@ from sqlrec_runtime.features.saving import load_background
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.options.declaration import names_in
-from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.store.stored import StoredModel
 
 WEIGHTS_FILE = "network.weights.h5"
 

@@ -19,7 +19,8 @@ from sqlrec_runtime.families.network.training.table_files import (
 )
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.pending import save_pending
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 
 _MAX_LAYERS = 32
 _MAX_OVERHEAD = 1.5  # All layers together may be this many times as large as a new base.

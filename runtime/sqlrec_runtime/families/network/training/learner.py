@@ -170,7 +170,7 @@ class Learner:
         model = self._model
         if is_first and self._is_built_in:  # Earlier fits of this shape have traced its graphs.
             model.graphs = prepared.fits.setdefault(graph_key(settings, self.layout), model.graphs)
-        admitted = lifecycle.open_rows(self.layout, model.tables, settings, self.clock)
+        admitted = lifecycle.initialize_new_rows(self.layout, model.tables, settings, self.clock)
         if examples.targets.weights is not None and not model.network.has_row_losses:
             raise Error(
                 f"The model {settings.model_type.name} gives one loss for a whole batch, so "

@@ -10,7 +10,8 @@ from sqlrec_runtime.families.network.training.learner import Learner
 from sqlrec_runtime.families.network.training.saving import save_state
 from sqlrec_runtime.features.preparing import prepare
 from sqlrec_runtime.scoring.scorer import Scorer
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 
 
 class OnlineNetwork:

@@ -28,7 +28,8 @@ from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.store.arrays import packed, unpacked
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 
 
 def save_state(upload: Upload, fitted: Fitted, previous: StoredModel | None) -> Collection[Field]:

@@ -23,7 +23,8 @@ from sqlrec_runtime.families.network.table_kinds import TableKind
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.saving import Chunks, FieldRows, arrow_file, field_column, key_batch
 from sqlrec_runtime.store.arrays import add_array, map_array
-from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
 
 
 def changed_rows(
