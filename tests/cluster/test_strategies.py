@@ -60,6 +60,14 @@ def test_an_own_estimator_goes_on_warm_in_oss_with_the_embedding_options(db, buc
         assert session.sql(f"{CLICKS}; {later} TO EVALUATE m").rows()[0]["auc"] > 0.85
 
 
+def test_collective_workers_train_a_large_table_whose_batches_differ_in_their_rows(db):
+    """A small table is updated whole, so only a large one makes the all-reduce change its size."""
+    row = db.row(f"""{CLICKS}; FROM clicks TO TRAIN FM WITH train.num_workers = 2, train.epoch = 3,
+        train.batch_size = 16, train.max_restarts = 0, validation.split = 0.2
+        COLUMN EMBEDDING(CATEGORY_HASH(user_id, 500000), 4) LABEL clicked INTO m""")
+    assert row["auc"] > 0.8
+
+
 def test_fewer_rows_than_a_batch_for_each_worker_and_an_uneven_last_one(db):
     db.sql(f"""{CLICKS}; FROM clicks LIMIT 23 TO TRAIN {REFITTED}, train.num_workers = 3,
         train.batch_size = 9 LABEL clicked INTO m""")

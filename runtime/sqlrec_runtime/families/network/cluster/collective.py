@@ -22,7 +22,6 @@ from sqlrec_runtime.families.network.embedding.in_graphs import row_gradients
 from sqlrec_runtime.families.network.embedding.lookup import Lookup
 from sqlrec_runtime.families.network.embedding.storage import NewStorage, VariableStorage
 from sqlrec_runtime.families.network.training.feed import Step
-from sqlrec_runtime.families.network.training.graphs import Graphs
 from sqlrec_runtime.families.network.training.model import NeuralModel
 from sqlrec_runtime.families.network.training.step import Trainer, suits_xla
 from sqlrec_runtime.spec.cluster import Member
@@ -133,7 +132,10 @@ class _CollectiveTrainer(GraphTrainer):
         def flat_step(*tensors: tf.Tensor) -> tf.Tensor:
             return self._step(*tf.nest.pack_sequence_as(self._signature, tensors))
 
-        self._update = Graphs().function("step", flat_step, tf.nest.flatten(self._signature), [])
+        # Batches touch different numbers of table rows, so each call's all-reduce needs a new key.
+        # TensorFlow's own call draws one, where `Graphs` would repeat the first.
+        step_function = tf.function(flat_step, autograph=False)
+        self._update = step_function.get_concrete_function(*tf.nest.flatten(self._signature))
 
     def train(self, step: Step) -> float:
         size = math.ceil(len(step.weights) / self._team.size)
