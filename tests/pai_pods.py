@@ -26,6 +26,7 @@ import fake_oss
 import fake_pai
 from object_stores import LOOPBACK, Server
 from servers import unavailable
+from sqlrec_runtime.spec.cluster import PEER_LOST
 from support import wait_until
 
 ROLE_TOKEN = "dummy-role-token"
@@ -78,7 +79,10 @@ class PaiPods(ExitStack):
             job.run()
             for pod in job.pods:
                 self._start(job, pod)
-        for pod in (pod for pod in job.pods if pod.id in self.running):
+        # Several pods may have ended since the last look. One that lost a peer ended after it.
+        pods = [pod for pod in job.pods if pod.id in self.running]
+        pods.sort(key=lambda pod: self.running[pod.id].poll() == PEER_LOST)
+        for pod in pods:
             code = self.running[pod.id].poll()
             pod.log = (self._folder / pod.id).read_text(errors="replace").splitlines()
             if job.status != "Running":
