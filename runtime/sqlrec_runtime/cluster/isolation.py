@@ -72,6 +72,7 @@ def _become_a_new_user(libc: ctypes.CDLL, user: int, group: int) -> None:
 
 def _bring_up_loopback() -> None:
     with socket.socket() as handle:
+        # The argument is C's struct ifreq: the interface's name, its flags, and padding.
         fcntl.ioctl(handle, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
 
 

@@ -2,6 +2,8 @@
 
 A task is a role (chief, worker, ps or evaluator) with an index. The chief is the task that reports
 and saves the model. The `Shape` says how many tasks each role has.
+
+The role "ps" is a parameter server.
 """
 
 import os
@@ -14,7 +16,7 @@ from sqlrec_runtime.cluster.roles import Task
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.cluster import Member, Shape
 
-PORT = 2222
+PORT = 2222  # Where TensorFlow's server listens in each pod
 _NAME_SECONDS = 60.0  # How long to wait for the other pods' DNS names
 
 
@@ -43,7 +45,7 @@ class Peers:
             for role, group in member.training_hosts.items()
             for index, address in enumerate(group)
         }
-        if shape.evaluators:  # TF_CONFIG may leave it out, and no member ever calls it.
+        if shape.evaluators:  # TF_CONFIG may leave it out, and no other pod ever calls it.
             addresses["evaluator", 0] = f"localhost:{PORT}"
         if addresses.keys() != set(_tasks(shape)):
             raise Error(f"TF_CONFIG describes {member.shape}, and the job asked for {shape}.")

@@ -37,9 +37,9 @@ from sqlrec_runtime.store.blobs import Blobs, UnavailableError
 from sqlrec_runtime.store.locations import open_blobs
 
 GAVE_UP = 78  # The exit code for a fault that a restart would only repeat
-CODE_FOLDER = "code"
+CODE_FOLDER = "code"  # Within the job's folder: the user's own modules
 _INDEX = "folder/index.json"
-_PART_BYTES = 16 * 2**20
+_PART_BYTES = 16 * 2**20  # A file is uploaded in parts of this size.
 _PROGRESS_SECONDS = 5.0  # The least time between two reports of progress
 
 
@@ -88,7 +88,9 @@ def _required(place: Blobs, key: str) -> bytes:
 
 
 class _Reporter:
-    """Listens to the program's updates, and writes them to the log and to the job's place.
+    """Listens to the program's updates, and prints them to the pod's log.
+
+    The chief's updates, and any pod's warnings and failure, also go to the job's place.
 
     It writes at once, since a pod that loses a peer exits without warning.
     """
@@ -162,7 +164,7 @@ def _run_job(name: str, role: str | None, shape: Shape | None) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser("sqlrec_runtime.cluster.pod")
     parser.add_argument("name")
-    parser.add_argument("role", nargs="?", choices=Shape(1, 1, 1).counts)
+    parser.add_argument("role", nargs="?", choices=Shape(workers=1, servers=1, evaluators=1).counts)
     parser.add_argument("--shape", type=int, nargs=3, help="Without it, the pod trains alone.")
     flags = parser.parse_args()
     # A container's first process ignores the signals for which it has no handler.

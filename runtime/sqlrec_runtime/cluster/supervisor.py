@@ -2,7 +2,9 @@
 
 Each member runs the same generated program in its own role, and writes progress updates to a pipe.
 The updates of the chief, the member that reports and saves the model, are passed on. The members
-inherit a TensorFlow that is loaded already, so a restart takes no time.
+inherit a TensorFlow that is loaded already, so a restart is quick.
+
+A task is a member's role and its index. The cluster's shape says how many members each role has.
 """
 
 import json
@@ -91,7 +93,10 @@ class Supervisor:
         return False
 
     def _replace(self, task: Task, code: int) -> bool:
-        """Restarts a member that has exited, or the whole cluster. Returns False if it gives up."""
+        """Restarts a member that has exited, or the whole cluster. Returns False if it gives up.
+
+        A member other than the chief that exits with code 0 is done, and is not restarted.
+        """
         if code == 0 and task != self._shape.chief:
             return True
         endings = {-signal.SIGKILL: "was killed", PEER_LOST: "lost a peer"}

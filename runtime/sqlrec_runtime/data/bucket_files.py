@@ -53,7 +53,7 @@ def _folder(url: str) -> RemoteBlobs:
     return _cached_client(url, frozenset(store_variables().items()))
 
 
-@lru_cache(4)
+@lru_cache(maxsize=4)
 def _cached_client(url: str, credentials: object) -> RemoteBlobs:
     """`credentials` are only part of the cache's key, so that changed ones get a new client."""
     blobs = open_blobs(url, "the stage")

@@ -18,7 +18,7 @@ from sqlrec_runtime.spec.values.names import ColumnNames
 if TYPE_CHECKING:
     import duckdb
 
-_BATCH_BYTES = 64 * 2**20
+_BATCH_BYTES = 64 * 2**20  # A batch of rows aims at this size in memory.
 _MAX_BATCH_ROWS = 131_072
 
 
@@ -140,7 +140,8 @@ def _opened(part: Part) -> Iterator[tuple[pa.NativeFile | BinaryIO, pq.FileMetaD
 def _batch_rows(metadata: pq.FileMetaData) -> int:
     """How many rows make a batch of about _BATCH_BYTES."""
     size = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
-    # Encoded pages can be far smaller than their values in memory, hence the floor for each column.
+    # Encoded pages can be far smaller than their values in memory, so a value counts as 12 bytes
+    # or more.
     row_bytes = max(size / max(metadata.num_rows, 1), 12 * metadata.num_columns)
     return int(min(_MAX_BATCH_ROWS, max(256, _BATCH_BYTES / row_bytes)))
 

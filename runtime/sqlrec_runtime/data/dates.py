@@ -28,6 +28,8 @@ from sqlrec_runtime.spec.values.date_shapes import (
 # A weekday says nothing that the date does not, so it is passed over.
 _WEEKDAY_BEFORE = rf"(?:{WEEKDAY_NAME}\.?,? +)?"
 _WEEKDAY_AFTER = rf"(?:,? +\(?{WEEKDAY_NAME}\)?)?"
+# One regular expression for each way of writing a date. LOG_SHAPES are those of server logs. Their
+# named groups, such as year or hour, are the *parts* of a date.
 _PATTERNS = [
     *(
         f"^{_WEEKDAY_BEFORE}{day}{_WEEKDAY_AFTER}(?:{TIME_OF_DAY})?$"
@@ -191,6 +193,8 @@ def read_date(text: str, written: str | None = None) -> np.datetime64:
 
 def _days_by_order(parts: _Parts) -> dict[DateOrder, np.ndarray]:
     """The calendar day of each matched text, under each order that its pattern allows."""
+    # A date in digits whose order is open has the groups "left" and "middle", and then "year". If
+    # the year may also come first, the last group is "right".
     if "left" not in parts:
         month = _month_numbers(parts["name"]) if "name" in parts else _numbers(parts["month"])
         day = _numbers(parts["day"]) if "day" in parts else np.ones_like(month)
@@ -224,7 +228,7 @@ def _years(digits: pa.Array) -> np.ndarray:
 
 
 def _month_numbers(names: pa.Array) -> np.ndarray:
-    short_names = pc.ascii_lower(pc.utf8_slice_codeunits(names, 0, 3))
+    short_names = pc.ascii_lower(pc.utf8_slice_codeunits(names, start=0, stop=3))
     return pc.index_in(short_names, pa.array(_MONTHS)).fill_null(-1).to_numpy() + 1
 
 
@@ -236,7 +240,9 @@ def _time_of_day(parts: _Parts) -> np.ndarray:
     half = pc.ascii_lower(parts["half"])
     hour = np.where(_equals(half, "pm") & (hour < 12), hour + 12, hour)
     hour = np.where(_equals(half, "am") & (hour == 12), 0, hour)
-    fraction = pc.ascii_rpad(pc.utf8_slice_codeunits(parts["fraction"], 0, 6), 6, "0")
+    fraction = pc.ascii_rpad(
+        pc.utf8_slice_codeunits(parts["fraction"], start=0, stop=6), width=6, padding="0"
+    )
     seconds = (hour * 60 + minute) * 60 + second
     clock = (seconds * 10**6 + _numbers(fraction)).astype("timedelta64[us]")
     exists = (minute < 60) & (second < 60) & (clock <= np.timedelta64(1, "D"))
@@ -258,7 +264,7 @@ def _offset_minutes(zone: str) -> int:
 
 def _numbers(digits: pa.Array) -> np.ndarray:
     """Reads digits as integers. Empty text, from a group that did not match, gives 0."""
-    return pc.ascii_lpad(digits, 1, "0").cast(pa.int64()).to_numpy()
+    return pc.ascii_lpad(digits, width=1, padding="0").cast(pa.int64()).to_numpy()
 
 
 def _equals(texts: pa.Array, text: str) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""IdTable numbers the users or the items of an event log, and looks up the ids of other rows.
+"""IdTable numbers the users or the items of a set of events, and looks up the ids of other rows.
 
 Ids are matched by their *fingerprint*: a 64-bit hash of their text under the rule of ids.py. An id
 that is not found as it is written gets a *second try* under its other spellings, so that 3 finds
@@ -25,8 +25,8 @@ from sqlrec_runtime.spec.values.names import ColumnNames
 UNKNOWN = -1  # The number of an id that is NULL or is not in the table
 _MAY_BE_UNTIDY = re.compile(MAY_BE_UNTIDY)
 _FEW_ROWS = 128  # For up to this many rows, plain Python is faster than Arrow's kernels.
-_HASHED_AT_A_TIME = 4096
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_HASHED_AT_A_TIME = 4096  # Texts
+_MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, which spreads bits well
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class IdTable:
     table: pa.Table  # The id's columns, and any that describe it
     names: list[str]  # The names of the id's columns
     index: np.ndarray  # Shape (2, ids): the sorted fingerprints, and the number of each
-    id_rule: int = ID_RULE
+    id_rule: int = ID_RULE  # The version of the rule for equal ids. old_ids.py has earlier ones.
 
     @classmethod
     def of(

@@ -19,10 +19,10 @@ from sqlrec_runtime.data.values import SPACES, plain
 
 Spelling = Callable[[pa.Array], pa.Array]  # Converts values to the texts that ids are compared by
 
-_INT64_RANGE = 2.0**63
-_DAY = r"\d{4}-\d\d-\d\d"
-_CLOCK = r"\d\d:\d\d"
-_ZERO_WIDTH = r"[\x{200b}\x{feff}]"
+_INT64_RANGE = 2.0**63  # A whole float below this in size fits into an int64.
+_DAY = r"\d{4}-\d\d-\d\d"  # 2026-01-31
+_CLOCK = r"\d\d:\d\d"  # 09:30
+_ZERO_WIDTH = r"[\x{200b}\x{feff}]"  # The zero-width space and the byte order mark
 # A rewrite is a pattern and its replacement. All are in RE2's syntax, so that exported models can
 # apply the same ones. These leave one plain space between words, and none around them.
 SPACE_REWRITES = ((_ZERO_WIDTH, ""), (f"{SPACES}+", " "), ("^ | $", ""))
@@ -32,10 +32,14 @@ MAY_BE_UNTIDY = r"^ | $|  |[^ -~]"
 REWRITES = (
     (r"^(?i:true|yes)$", "1"),
     (r"^(?i:false|no|-0\.0+)$", "0"),
+    # 3.0 becomes 3.
     (r"^(-?(?:0|[1-9]\d*))\.0+$", r"\1"),
+    # 31.01.2026 and 2026/01/31 become 2026-01-31.
     (r"^(\d\d)\.(\d\d)\.(\d{4})($| )", r"\3-\2-\1\4"),
     (r"^(\d{4})/(\d\d)/(\d\d)($| )", r"\1-\2-\3\4"),
+    # A timestamp loses its T and a zone of UTC.
     (rf"^({_DAY})[T ]({_CLOCK}[:.\d]*?)(?: ?(?:Z|UTC|\+00(?::?00)?))?$", r"\1 \2"),
+    # Missing seconds are added. A fraction's trailing zeros and a time of midnight are dropped.
     (rf"^({_DAY} {_CLOCK})$", r"\1:00"),
     (rf"^((?:{_DAY} )?{_CLOCK}:\d\d)(?:(\.\d*[1-9])0*|\.0+)$", r"\1\2"),
     (rf"^({_DAY}) 00:00:00$", r"\1"),

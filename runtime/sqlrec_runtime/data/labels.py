@@ -1,4 +1,7 @@
-"""Reads a dataset's labels, row weights and groups into NumPy arrays: its targets."""
+"""Reads a dataset's labels, row weights and groups into NumPy arrays: its targets.
+
+A *retrieval* model, such as TwoTower, learns from positive pairs of a user and an item alone.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -29,7 +32,8 @@ class Targets:
     weights: np.ndarray | None
     groups: np.ndarray | None = None  # A number for each value of validation.group
     items: np.ndarray | None = None  # For retrieval: a key for each row's item
-    # For retrieval: marks the rows that keep their item off the user's list. None means all rows.
+    # For retrieval: true for a row whose item may no longer be recommended to that row's user.
+    # None means true for all rows.
     is_barring: np.ndarray | None = None
 
     @classmethod
@@ -86,8 +90,8 @@ class Targets:
 def item_labels(items: np.ndarray, positive: np.ndarray) -> np.ndarray:
     """The labels of retrieval, with shape (rows, 2). Rows that are not `positive` get NaN.
 
-    The columns are the item's number among these rows, and the log of its share of the positive
-    rows.
+    The columns are the item's number among these rows, and the logarithm of its share of the
+    positive rows.
     """
     _, codes, counts = np.unique(items[positive], return_inverse=True, return_counts=True)
     labels = np.full((len(items), 2), np.nan, np.float32)
@@ -169,7 +173,7 @@ def encode_label(label: Label, array: pa.Array) -> np.ndarray:
     indexes = _class_indexes(label, values)
     unknown = [value for value, index in zip(values, indexes, strict=True) if index is None]
     if unknown:
-        shown = listing((repr(str(value)) for value in unknown), 3)
+        shown = listing((repr(str(value)) for value in unknown), limit=3)
         raise Error(
             f"The label {label.column} holds {shown}, and the model's "
             f"classes are {listing(map(spelled, label.classes))}. Filter out or map the other values."

@@ -22,7 +22,7 @@ _FOLDER = "slices/"
 INDEX_FILE = f"{_FOLDER}index.json"
 # Hashes are kept for the slices that were learned last, so that a model does not grow for ever.
 _MAX_SLICES = 500
-_MAX_HASHES = 10_000_000
+_MAX_HASHES = 10_000_000  # Of all slices together. The latest slice is kept even if it has more.
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 Each split function returns the items of all rows in one array, and each row's count of items. Its
 `ids` argument is the feature's description, which names any delimiter.
+
+ITEM_MARK is a control character that is put between the items, so that one split finds them.
 """
 
 import re
@@ -36,7 +38,7 @@ def split_bracketed(texts: pa.Array, ids: Ids) -> tuple[pa.Array, np.ndarray]:
     items, lengths = split_text(_with_marks(texts, ids), ITEM_MARK)
     items = pc.if_else(_matches(items, patterns.NULL_ITEM), None, items)
     is_quoted = _matches(items, patterns.QUOTED_ITEM)
-    items = pc.if_else(is_quoted, pc.utf8_slice_codeunits(items, 1, -1), items)
+    items = pc.if_else(is_quoted, pc.utf8_slice_codeunits(items, start=1, stop=-1), items)
     has_escapes = is_quoted & _matches(items, r"\\")
     if has_escapes.any():
         unescaped = map(_unescaped, items.filter(has_escapes).to_pylist())
@@ -73,7 +75,7 @@ def _with_marks(texts: pa.Array, ids: Ids) -> pa.Array:
 
 
 def _matches(texts: pa.Array, pattern: str) -> np.ndarray:
-    return pc.match_substring_regex(texts, pattern).fill_null(False).to_numpy(False)
+    return pc.match_substring_regex(texts, pattern).fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def _rewritten(texts: pa.Array, chosen: np.ndarray, pattern: str, replacement: str) -> pa.Array:

@@ -53,7 +53,7 @@ def weighted_items(array: pa.Array, ids: Ids, is_known: IsKnown | None = None) -
         return lists
     # Each item is an id, then the separator, then perhaps a weight.
     halves = pc.split_pattern(_as_text(lists.items), ids.pairs, max_splits=1, reverse=True)
-    halves = pc.list_slice(halves, 0, 2, return_fixed_size_list=True)
+    halves = pc.list_slice(halves, start=0, stop=2, return_fixed_size_list=True)
     items = pc.utf8_trim_whitespace(pc.list_element(halves, 0))
     return Lists(items, lists.lengths, _weights(pc.list_element(halves, 1)))
 
@@ -77,7 +77,7 @@ def _split(texts: pa.Array, ids: Ids, is_known: IsKnown | None) -> Lists:
     is_whole = np.zeros(len(texts), bool)
     if ids.trained_on_lists and is_known is not None:
         is_filled = pc.not_equal(pc.utf8_trim_whitespace(texts), "").fill_null(False)
-        is_whole = is_known(texts.fill_null("")) & is_filled.to_numpy(False)
+        is_whole = is_known(texts.fill_null("")) & is_filled.to_numpy(zero_copy_only=False)
     is_bracketed = is_in_brackets(texts) & ~is_whole
     is_bare = ~(is_whole | is_bracketed)
     if is_bare.all():
@@ -103,7 +103,7 @@ def _is_entry(kind: pa.DataType) -> bool:
 
 def _entries(lists: pa.Array) -> Lists:
     """Reads lists of (key, value) structs as ids with weights."""
-    entries, lengths = flatten(lists, None)
+    entries, lengths = flatten(lists, delimiter=None)
     keys, weights = entries.flatten()
     return Lists(plain(keys), lengths, _weights(weights))
 

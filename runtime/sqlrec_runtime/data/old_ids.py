@@ -36,7 +36,10 @@ def identity_of(id_rule: int) -> Spelling:
 
 
 def old_second_try(array: pa.Array) -> pa.Array:
-    """The text by which an unknown user or item is looked up a second time: its loose form."""
+    """The text by which an unknown user or item is looked up a second time: its loose form.
+
+    That is the canonical form, without outer spaces or a decimal's trailing zeros.
+    """
     return loose_forms(spelled_ids(array))
 
 
@@ -52,7 +55,9 @@ def old_aliases(texts: pa.Array, is_live: np.ndarray) -> dict[str, int]:
     aliases |= {
         form: position for form, position in dict(readings[::-1]).items() if is_live[position]
     }
-    positions = np.flatnonzero(pc.not_equal(texts, forms).to_numpy(False) & is_live)[::-1]
+    positions = np.flatnonzero(pc.not_equal(texts, forms).to_numpy(zero_copy_only=False) & is_live)[
+        ::-1
+    ]
     aliases |= zip(forms.take(positions).to_pylist(), positions.tolist(), strict=True)
     return aliases
 
@@ -106,6 +111,7 @@ def _date_readings(texts: dict[int, str]) -> list[Reading]:
     """Reads each text with the day first and the month first, starting with the likelier order."""
     from dateutil.parser import parse
 
+    # The day comes first if any text starts with a number above 12, or with a number and a dot.
     leads_with_day = any(
         re.match(r"(1[3-9]|[23]\d)[-/]\d|\d\d?\.", text) for text in texts.values()
     )

@@ -2,6 +2,9 @@
 
 A retrieval model learns only from positive rows. In place of a label, each has its user, its item,
 and the item's popularity.
+
+*Targets* are a dataset's labels, row weights and groups (see labels.py). A feature's *group* or
+*side* is the role after FOR in its COLUMN clause: user or item.
 """
 
 import numpy as np

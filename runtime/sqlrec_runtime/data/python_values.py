@@ -27,9 +27,9 @@ UNFIT = (pa.ArrowException, OverflowError, TypeError, ValueError)
 Key = TypeVar("Key", bound=Hashable)
 
 _NONE = type(None)
-_SINGLE = (str, bytes, Number, np.bool_, date, time, UUID)
+_SINGLE = (str, bytes, Number, np.bool_, date, time, UUID)  # The types of one scalar value
 _SEQUENCES = (list, tuple, np.ndarray)
-_PANDAS_NULLS = ("NAType", "NaTType")
+_PANDAS_NULLS = ("NAType", "NaTType")  # By name, so that pandas need not be imported
 
 
 def feature_column(cells: Sequence[object]) -> pa.Array:
@@ -139,6 +139,7 @@ def _zone_of(values: Sequence[object]) -> str | None:
 def _exact_floats(values: Sequence[object]) -> pa.Array:
     """Converts numbers to float64. Raises a ValueError if an integer or a Decimal would lose digits."""
     numbers = np.array(values, np.float64)
+    # From 2**53 on, a float64 no longer holds every integer.
     is_long = np.abs(numbers) >= 2**53
     has_long_id = any(
         not isinstance(values[row], float) for row in np.flatnonzero(is_long).tolist()

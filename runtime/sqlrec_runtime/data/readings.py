@@ -3,6 +3,8 @@
 A file's reader infers each column's type. So '14.03.2026' stays text beside 'tbd', but becomes a
 date beside other dates. It must find the same id either way, so second_try.py also looks ids up by
 their readings.
+
+A value's *canonical form* is the one text that all its spellings share (see ids.py).
 """
 
 import re
@@ -22,9 +24,12 @@ Reading = tuple[float | datetime, int]  # A value, and the index of a text that 
 Reader = Callable[[dict[int, str]], list[Reading]]  # Takes texts by their indexes
 
 _MAX_TEXTS = 20_000  # How many texts of a vocabulary are read. Its commonest ids come first.
+# Numbers in a local or unusual style: +5, (5), 1.234,50, 1 234, 5- or 1e3
 _NUMBER = r"[+(\x{2212}]\d[\d.,' ]*\)?|-?\d*[.,' ]\d[\d.,' ]*-?|\d+-|-?\d(\.\d+)?[eE][+-]?\d{1,3}"
+# Days such as 14.03.2026, 14 March 2026 or March 14, 2026
 _DAY = r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?\.?[- ]\pL{3,9}[-, ]+\d{2,4}|\pL{3,9}\.? \d\d?,? \d{4}"
-_MOMENT = rf"({_DAY})([T, ]+\d\d?:.{{2,24}})?"
+_MOMENT = rf"({_DAY})([T, ]+\d\d?:.{{2,24}})?"  # A day, and perhaps a time
+# A quick test: a digit next to a character that is no ASCII letter or digit, or an exponent
 _MAY_BE_NUMBER_OR_DATE = r"(?s:.*\d[^0-9A-Za-z].*|.*[^0-9A-Za-z]\d.*|\d[eE]\d+)"
 # Texts that need no reading, since the rewrites of ids.py cover them
 _USUAL_SPELLING = r"-?\d+\.\d{1,2}|-?0\.\d+|\d{4}-\d\d-\d\d( [\d:]+)?"
@@ -51,7 +56,11 @@ def typed_readings(
 
 
 def _matches(texts: pa.Array, pattern: str) -> np.ndarray:
-    return pc.match_substring_regex(texts, f"^({pattern})$").fill_null(False).to_numpy(False)
+    return (
+        pc.match_substring_regex(texts, f"^({pattern})$")
+        .fill_null(False)
+        .to_numpy(zero_copy_only=False)
+    )
 
 
 def number_readings(texts: dict[int, str]) -> list[Reading]:

@@ -15,7 +15,7 @@ from sqlrec_runtime.data.ids import loose_forms, written_ids
 from sqlrec_runtime.data.readings import date_readings, typed_readings, unusual_number_readings
 from sqlrec_runtime.data.values import plain
 
-AMBIGUOUS = -1
+AMBIGUOUS = -1  # In place of an index: several known ids have this loose form.
 # Matches a number, date, time or one-letter boolean
 BARE_VALUE = r"^(?:[-\d.: ]+(?:e[-+]\d+)?|[tfynTFYN])$"
 # Only a loose form that matches this can be an alias. Testing it first spares other ids the search
@@ -33,7 +33,7 @@ def aliases_of(known: pa.Array, is_live: np.ndarray | None = None) -> dict[str, 
     if is_live is None:
         is_live = np.ones(len(known), bool)
     forms = loose_forms(known)
-    changed = np.flatnonzero(pc.not_equal(known, forms).to_numpy(False))
+    changed = np.flatnonzero(pc.not_equal(known, forms).to_numpy(zero_copy_only=False))
     candidates = [
         *zip(forms.take(changed).to_pylist(), changed.tolist(), strict=True),
         *typed_readings(known, date_readings, unusual_number_readings),
@@ -44,7 +44,9 @@ def aliases_of(known: pa.Array, is_live: np.ndarray | None = None) -> dict[str, 
         if is_live[index] and aliases.setdefault(form, index) != index:
             aliases[form] = AMBIGUOUS
     if aliases:
-        is_a_form = pc.is_in(known, pa.array(aliases, known.type)).to_numpy(False) & is_live
+        is_a_form = (
+            pc.is_in(known, pa.array(aliases, known.type)).to_numpy(zero_copy_only=False) & is_live
+        )
         indexes = np.flatnonzero(is_a_form)
         for text, index in zip(known.take(indexes).to_pylist(), indexes.tolist(), strict=True):
             if aliases[text] == index:

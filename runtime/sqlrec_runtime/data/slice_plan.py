@@ -26,7 +26,7 @@ from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice
 
 _FEW_LATE_ROWS = 20  # Fewer cannot pull a model far, whatever their labels are.
-_STANDARD_ERRORS = 3
+_STANDARD_ERRORS = 3  # Late rows are skewed if their mean label is this far from their slice's.
 _FEW_DISTINCT_ROWS = 10  # Fewer may be equal to learned rows by chance.
 
 
@@ -89,7 +89,7 @@ class _Planner:
         self._has_only_positives = label.task == "retrieval"
         self._labels = read_labels(dataset, label)
         self._is_labelled = np.zeros(dataset.rows, bool)
-        self._is_labelled[Targets(self._labels, None).labelled()] = True
+        self._is_labelled[Targets(self._labels, weights=None).labelled()] = True
         self._rows = {each.name: each.rows[self._is_labelled[each.rows]] for each in slices}
         # The slice's own column is left out, since the next query may give it another type.
         slice_column = dataset.columns.bind(learned.column)
@@ -97,6 +97,7 @@ class _Planner:
         self._hashes = row_keys(dataset, columns)
         self._column_digests = self._digest_columns(dataset, columns, label)
         self._keys_of = lru_cache(maxsize=4)(lambda names: row_keys(dataset, list(names)))
+        # Whether the query selects learned rows again, and not only new ones
         self._selects_history = self._selects_several_slices_again()
 
     def plan(self, current: Slice) -> PendingSlice | None:

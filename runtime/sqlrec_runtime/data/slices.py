@@ -20,9 +20,9 @@ from sqlrec_runtime.data.values import plain, reading
 from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_text
 
-MAX_SLICES = 100_000
+MAX_SLICES = 100_000  # A column with more distinct values is refused.
 
-Fact = TypeVar("Fact")
+Fact = TypeVar("Fact")  # Whatever is recorded about a slice
 
 
 class Slice(NamedTuple):
@@ -31,7 +31,7 @@ class Slice(NamedTuple):
 
 
 def find_slices(dataset: Dataset, column: str) -> list[Slice]:
-    """The slices of a dataset by `column`, in order of time."""
+    """The slices of a dataset by `column`, in order of time. A NULL in the column is refused."""
     if not dataset.rows:
         return []
     values = _distinct_values(dataset, column)

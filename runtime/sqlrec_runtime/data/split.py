@@ -21,8 +21,10 @@ from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.validation_policy import validation_policy
 from sqlrec_runtime.spec.values.date_shapes import DateOrder
 
-DEFAULT_SPLIT = 0.1
-_FEW_ROWS = 50
+DEFAULT_SPLIT = 0.1  # The share of the rows that is held out, unless validation.split is set
+_FEW_ROWS = 50  # Fewer rows are too few to train on, or to judge a split by time.
+# A split by time that nobody asked for is dropped if it holds out more than this share, and more
+# than validation.split.
 _MAX_HELD_SHARE = 2 / 3
 
 
@@ -68,7 +70,7 @@ def split_rows(
         except Error as error:  # Nobody asked for this split, so it must not stop the training.
             emit(Notice(f"Validation cannot go by {column}. {error}"))
     if not validation_policy(settings).validates:
-        return Split(labelled, None)
+        return Split(labelled, validation=None)
     return _split_at_random(labelled, label, share, settings.ranks)
 
 
@@ -96,7 +98,7 @@ def _split_at_random(labelled: Rows, label: Label, share: float, ranks: bool) ->
         is_held = hold_out_at_random(rows, classes, share)
     if not is_held.any():
         emit(Notice("There are too few rows to hold any out, so none are validated.", warning=True))
-        return Split(labelled, None)
+        return Split(labelled, validation=None)
     training, validation = _training_and_validation(labelled, is_held)
     emit(Notice(f"Validating on {count_of(len(validation.rows), 'row')}, chosen at random."))
     return Split(training, validation)
@@ -174,8 +176,8 @@ def _require_a_fair_split(labelled: Rows, label: Label, is_held: np.ndarray, sha
     for index, part in enumerate(label.parts):
         if part.task not in ("binary", "multiclass"):
             continue
-        # One side may have a single class if the time is that of the click, or if the latest
-        # outcomes have not arrived yet.
+        # The latest or the earlier rows may have a single class if the time is that of the click,
+        # or if the latest outcomes have not arrived yet.
         labels = labelled.targets.of_part(label, index).labels[labelled.rows]
         for which, is_chosen in (("latest", is_held), ("earlier", ~is_held)):
             if _class_count(labels[is_chosen]) < min(2, _class_count(labels)):

@@ -110,7 +110,7 @@ def index_external_files(
         )
 
     def read_part(name: str) -> Part:
-        part = Part(f"{place}/{name}", 0, sizes[name])
+        part = Part(f"{place}/{name}", rows=0, size=sizes[name])
         with part.open() as file:
             return part._replace(rows=pq.read_metadata(file).num_rows)
 

@@ -13,9 +13,10 @@ from sqlrec_runtime.data.dates import TextDates
 from sqlrec_runtime.data.ids import spelled_ids
 from sqlrec_runtime.data.values import is_list, is_text, plain
 
+# A timestamp with an offset from UTC, such as 2026-01-31T09:30+01:00
 _WITH_OFFSET = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d[:.\d]* ?[+-]\d\d(:?\d\d)?$"
-WITH_EXPONENT = r"^-?\d+(?:\.\d+)?[eE][-+]?\d{1,3}$"
-_FRACTION = r"^-?\d+\.\d+$"
+WITH_EXPONENT = r"^-?\d+(?:\.\d+)?[eE][-+]?\d{1,3}$"  # Such as 7e-07
+_FRACTION = r"^-?\d+\.\d+$"  # Such as 0.25
 
 
 def respell_as_trained(ids: pa.Array, column_type: pa.DataType) -> pa.Array:

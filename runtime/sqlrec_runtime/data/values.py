@@ -22,7 +22,9 @@ NUMBER_WORDS = (
     (r"^(?i:n/?a|null|none|[-?])$", "nan"),
 )
 SPACES = r"[\s\v\x{1c}-\x{1f}\x{85}\p{Z}]"  # What Arrow trims
+# In a list that is written as text: each outer bracket, with the quote next to it
 BRACKETS_AND_QUOTES = r"""^\s*[\[{]\s*["']?|["']?\s*[\]}]\s*$"""
+# What separates two items there: a comma or a pair of quotes, with any quotes and spaces around
 BETWEEN_ITEMS = r"""["']\s*,?\s*["']|["']?\s*,\s*["']?"""
 
 
@@ -143,7 +145,9 @@ def _numbers_or_seconds(array: pa.Array) -> np.ndarray:
     except pa.ArrowInvalid:
         if not is_text(array.type):
             raise
-    is_moment = pc.match_substring_regex(array, ISO_DAY).fill_null(False).to_numpy(False)
+    is_moment = (
+        pc.match_substring_regex(array, ISO_DAY).fill_null(False).to_numpy(zero_copy_only=False)
+    )
     values = np.empty(len(array))
     values[~is_moment] = floats(array.filter(~is_moment))
     values[is_moment] = floats(moments(array.filter(is_moment)))
@@ -217,7 +221,7 @@ def _unbracketed(text: pa.Array) -> pa.Array:
 
 def split_text(text: pa.Array, delimiter: str) -> tuple[pa.Array, np.ndarray]:
     """Splits text into items, with results like `flatten`'s. It trims items and drops empty ones."""
-    items, lengths = flatten(pc.split_pattern(text, delimiter), None)
+    items, lengths = flatten(pc.split_pattern(text, delimiter), delimiter=None)
     items = pc.utf8_trim_whitespace(items)
     is_kept = pc.not_equal(items, "").fill_null(True).to_numpy(zero_copy_only=False)
     rows = np.repeat(np.arange(len(text)), lengths)

@@ -23,7 +23,7 @@ from sqlrec_runtime.spec.values.names import ColumnNames
 
 # A number gets a coarse and a fine bin, so close numbers share both, and less close ones only one.
 _BINS = (4, 16)
-_MAX_DIRECTIONS = 64
+_MAX_DIRECTIONS = 64  # A vector keeps at most so many principal axes.
 
 _Encode = Callable[[pa.Array], sparse.csr_array]
 
@@ -162,7 +162,7 @@ def _vector_encoder(feature: Number, known: pa.Array) -> _Encode:
     """
     known_vectors = read_matrix(feature, known)
     finite = known_vectors[np.isfinite(known_vectors).all(axis=1)]
-    mean = finite.sum(0) / max(len(finite), 1)
+    mean = finite.sum(axis=0) / max(len(finite), 1)
     axes = np.linalg.eigh((finite - mean).T @ (finite - mean))[1][:, -_MAX_DIRECTIONS:]
 
     def encode(values: pa.Array) -> sparse.csr_array:

@@ -8,7 +8,7 @@ The boundaries of all columns lie in one array, `_cuts`, and a place is a positi
 import numpy as np
 
 _CACHED_NUMBERS = 16_384  # A block of this many numbers stays in the processor's cache.
-_CELLS_PER_BOUNDARY = 2
+_CELLS_PER_BOUNDARY = 2  # How fine a column's grid is
 _LARGEST = 1e300  # The grid's ends are clipped to this, so that their difference stays finite.
 # With fewer columns or fewer numbers, the compiled loop saves less time than importing Numba takes.
 _COMPILED_FROM_COLUMNS = 100

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from sqlrec_runtime.spec.columns import Categorical, Crossed, Feature, Ids
 
-_SEPARATORS = ", \t\n\r\f\0"
+_SEPARATORS = ", \t\n\r\f\0"  # Any of these characters may part the items of a list that is text.
 
 
 def crosses_of_lists(features: Sequence[Feature]) -> list[Crossed]:

@@ -24,10 +24,10 @@ from sqlrec_runtime.features.small_ids import LEAST_NEW_SHARE, SmallIds
 from sqlrec_runtime.features.turnover import Timeline
 from sqlrec_runtime.spec.columns import Bins, Feature, Ids, Number
 
-_NUMBER_BINS = 10
-COMMON_SHARE = 0.01  # A category with so many of the rows has a bin to itself.
+_NUMBER_BINS = 10  # The most quantile bins of a numeric column
+COMMON_SHARE = 0.01  # An id with at least this share of the rows has a bin to itself.
 _PASSING_SHARE = 0.02  # Ids with a smaller share of the rows may come and go, as customers do.
-_MOST_LATE_IDS = 5000  # The sample from which the share of new ids is estimated
+_MOST_LATE_IDS = 5000  # At most so many ids are sampled to estimate the share of new ones.
 _VALUES_PER_BIN = 8  # A column with few values gets fewer bins, so that each holds about this many.
 OTHER, UNSEEN, NULL = -3, -2, -1  # The last three bins of every histogram, counted from its end
 
@@ -76,7 +76,7 @@ class Distribution(BaseModel):
         """
         if isinstance(values, np.ndarray):
             empty = cls(kind="numbers", edges=_edges(values))
-            return empty.counted(empty.bins(values, None), weights)
+            return empty.counted(empty.bins(values, spare=None), weights)
         codes, ids = distinct_ids(values, written_ids)
         ids = ids.dictionary_encode()
         totals = np.bincount(
@@ -132,7 +132,7 @@ class Distribution(BaseModel):
         if self.as_written:
             places = pc.coalesce(places, pc.index_in(SecondTry(common).respelled(ids), common))
         bins = places.fill_null(OTHER).to_numpy()
-        bins = np.where(ids.is_null().to_numpy(False), NULL, bins)[codes]
+        bins = np.where(ids.is_null().to_numpy(zero_copy_only=False), NULL, bins)[codes]
         if spare is not None:
             bins[(bins == OTHER) & (spare <= 0)] = UNSEEN
         return bins % self.size
@@ -164,7 +164,10 @@ def values_of(column: str, source: Number | Ids | None, array: pa.Array) -> Valu
     array = plain(array)
     rows = np.arange(len(array))
     if source is None:
-        return Values(np.where(array.is_null(nan_is_null=True).to_numpy(False), np.nan, 0), rows)
+        return Values(
+            np.where(array.is_null(nan_is_null=True).to_numpy(zero_copy_only=False), np.nan, 0),
+            rows,
+        )
     if isinstance(source, Number):
         with reading(column, array, "numbers"):
             if source.size == 1 and not pa.types.is_nested(array.type):
@@ -233,7 +236,7 @@ def _new_shares(sources: dict[str, Ids], rows: pa.Table, timeline: Timeline) -> 
 def presence(values: np.ndarray) -> Distribution:
     """Builds a histogram that only counts how many values are NULL, given here as NaN."""
     empty = Distribution(kind="presence")
-    return empty.counted(empty.bins(values, None))
+    return empty.counted(empty.bins(values, spare=None))
 
 
 def spare_of(encoder: Encoder) -> Spare:

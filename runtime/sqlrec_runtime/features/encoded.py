@@ -113,9 +113,10 @@ class Examples(NamedTuple):
     data: Encoded
     targets: Targets
     rows: np.ndarray  # Positions in `data` and `targets`
-    # These two serve to measure a retrieval model. Validation examples name the training examples.
+    # The last two serve to measure a retrieval model. In validation examples, `known` holds the
+    # training examples.
     known: "Examples | None" = None
-    others: np.ndarray | None = None  # The rows whose items can be listed, if not just `rows`
+    others: np.ndarray | None = None  # The rows whose items can be recommended, if not `rows`
 
     def with_fewer_negatives(self, rate: float) -> "Examples":
         """Keeps all positive rows, and the share `rate` of the negative ones.

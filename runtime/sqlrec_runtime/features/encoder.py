@@ -28,7 +28,7 @@ from sqlrec_runtime.spec.columns import Categorical, Feature, Ids, Indicator, Nu
 from sqlrec_runtime.spec.options.shared import EmbeddingOptions
 from sqlrec_runtime.spec.values.id_rule import ID_RULE
 
-_SAMPLED_UNSEEN_IDS = 99
+_SAMPLED_UNSEEN_IDS = 99  # How many of a field's unseen ids are kept, to explain them in a warning
 
 # Each feature's encoding. The key is a field, or the position of a number in `Encoder.numbers`.
 Parts = dict[Field | int, Items]

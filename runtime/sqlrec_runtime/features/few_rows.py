@@ -25,13 +25,13 @@ from sqlrec_runtime.features.id_set import ABSENT
 from sqlrec_runtime.features.kinds.base import NULL, Indexer
 from sqlrec_runtime.features.kinds.vocabulary import RARE, Vocabulary
 
-_LARGEST_DICT = 2_000_000  # A larger vocabulary is not copied into a dict.
-_NUMBERS = {int, float, bool, type(None)}
-_LEAST_ROWS_TO_WARN = 20
-_UNSEEN_SHARE_TO_WARN = 0.9
+_LARGEST_DICT = 2_000_000  # A vocabulary with more ids is not copied into a dict.
+_NUMBERS = {int, float, bool, type(None)}  # The types that the fast path reads as numbers
+_LEAST_ROWS_TO_WARN = 20  # `mostly_unseen` ignores a smaller batch.
+_UNSEEN_SHARE_TO_WARN = 0.9  # It names a column with this share of unseen ids.
 _UNKNOWN = -1  # In place of an index: only the full encoder can tell this value's.
 _ALL_UNKNOWN = repeat(_UNKNOWN)
-_NUMBER = r"^-?(?:\d+(?:\.\d+)?(?:e[+-]\d+)?|inf)$"
+_NUMBER = r"^-?(?:\d+(?:\.\d+)?(?:e[+-]\d+)?|inf)$"  # Text that may be the spelling of a float
 # Finds text that the encoder may respell, by tidying its spaces or by reading it as another type
 _MAY_CHANGE = re.compile(rf"{MAY_CHANGE}|{WITH_EXPONENT}|[^\S ]|  |[\u200b\ufeff]").search
 

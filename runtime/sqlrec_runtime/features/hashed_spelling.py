@@ -20,7 +20,11 @@ def hash_rewrites(id_rule: int) -> tuple[tuple[str, str], ...]:
 
     `id_rule` is the version of the rule for equal ids with which the model was trained.
     """
-    return {1: (), 2: REWRITES}.get(id_rule, LOOSE_REWRITES)
+    if id_rule == 1:  # Each id was hashed as it was spelled.
+        return ()
+    if id_rule == 2:  # The canonical form was hashed, which keeps a decimal's trailing zeros.
+        return REWRITES
+    return LOOSE_REWRITES  # The current rule hashes the loose form.
 
 
 class HashedSpelling:

@@ -15,7 +15,7 @@ _WORD = 8  # The bytes that are hashed at a time
 _ODD = np.uint64(0x9E3779B97F4A7C15)  # The multiplier of Fibonacci hashing
 # _TAILS[n] is a mask that keeps the first n bytes of a word.
 _TAILS = np.array([2 ** (8 * size) - 1 for size in range(9)], np.uint64)
-_HASHED_AT_A_TIME = 1 << 20
+_HASHED_AT_A_TIME = 1 << 20  # Ids
 
 
 def text_hashes(ids: pa.Array) -> np.ndarray:

@@ -16,8 +16,8 @@ from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists.rules import is_first_stage_column
 
 _SEARCHED_ROWS = 1_000_000  # The sample is taken from the first so many rows, which are shuffled.
-_SAMPLE = 2000
-_LEAST_ROWS = 100
+_SAMPLE = 2000  # The most rows that are examined for a leak
+_LEAST_ROWS = 100  # With fewer, no leak is looked for.
 _EXPLAINED = 0.97  # A column that explains this share of the label's variance is a leak.
 
 
@@ -98,6 +98,7 @@ def _explains(values: np.ndarray, is_ordered: bool, labels: np.ndarray, label: L
     if label.task != "regression":
         neighbour_gaps = neighbour_gaps != 0
         random_gaps = random_gaps != 0
+    # Ids that seldom repeat give too few neighbours to judge by.
     return (
         alike.mean() > 0.5
         and np.square(neighbour_gaps).mean() < (1 - _EXPLAINED) * np.square(random_gaps).mean()

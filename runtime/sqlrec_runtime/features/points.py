@@ -20,7 +20,9 @@ Points: TypeAlias = "np.ndarray | csr_matrix"  # Sparse if there are indicators
 def known_means(numbers: np.ndarray) -> np.ndarray:
     """Returns each column's mean, leaving out NULL and infinite values."""
     is_known = _is_known(numbers)
-    return numbers.sum(0, np.float64, where=is_known) / np.maximum(is_known.sum(0), 1)
+    return numbers.sum(axis=0, dtype=np.float64, where=is_known) / np.maximum(
+        is_known.sum(axis=0), 1
+    )
 
 
 def points_of(encoder: Encoder, batch: Batch, means: np.ndarray | None = None) -> Points:

@@ -80,7 +80,7 @@ def prepare(
     dims = dims_of()
     tally = Tally()
     held_out = None
-    with ThreadPoolExecutor(1) as thread:
+    with ThreadPoolExecutor(max_workers=1) as thread:
         fits = thread.submit(meanwhile)
         training = encode_rows(encoder, parts, folder, tally)
     if validation is not None and validation.dataset is parts[0].dataset:

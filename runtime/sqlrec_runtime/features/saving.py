@@ -108,6 +108,7 @@ def restore_encoder(stored: StoredModel, encoder: Encoder) -> Chunks:
         for field, vocabulary in encoder.vocabularies():
             vocabulary.fixed = state["fixed"][field.name]
     encoder.id_rule = state.get("id_rule", _FIRST_ID_RULE)
+    # Rules 1 and 2 are those of older models: see data/old_ids.py.
     if encoder.id_rule == 1:
         _keep_first_spellings(encoder, load_background(stored))
     elif encoder.id_rule == 2:
@@ -151,11 +152,13 @@ def load_keys(stored: StoredModel, encoder: Encoder) -> Chunks:
                 continue
             indexes = keys["bucket"].fill_null(0).to_numpy().copy()
             if isinstance(field.indexer, Vocabulary):
-                is_id = keys["id"].is_valid().to_numpy(False)
+                is_id = keys["id"].is_valid().to_numpy(zero_copy_only=False)
                 ids = field.indexer.admitted
                 # The first layer's ids are all new, so they need no lookup.
                 add = ids.append if file.startswith(("tables/000", _VOCABULARIES)) else ids.put
-                numbers = add(keys["id"].filter(is_id), keys["count"].filter(is_id).to_numpy(), 0)
+                numbers = add(
+                    keys["id"].filter(is_id), keys["count"].filter(is_id).to_numpy(), runs=0
+                )
                 indexes[is_id] = field.indexer.fixed + numbers
             if file != _VOCABULARIES:
                 rows = FieldRows(field, indexes, keys["step"].to_numpy())

@@ -18,6 +18,7 @@ from sqlrec_runtime.features.kinds.bins import NumberBuckets
 from sqlrec_runtime.features.kinds.numbers import Scaler, number_values, scaled
 from sqlrec_runtime.spec.columns import Bins, Number
 
+# The arrays that NumPy reads directly, with no parsing
 _NUMERIC = {pa.Int16Array, pa.Int32Array, pa.Int64Array, pa.FloatArray, pa.DoubleArray}
 
 
@@ -82,7 +83,7 @@ class Scalars:
 
     def _add(self, key: Field | int, read: Number | Bins) -> int:
         """Registers a feature, and returns the row of the matrix that holds its column."""
-        source = Number(read.column, 1, read.delimiter)
+        source = Number(read.column, size=1, delimiter=read.delimiter)
         if source not in self.sources:
             self.sources[source] = len(self.sources)
             self._tallied.append([])

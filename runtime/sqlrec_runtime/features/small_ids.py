@@ -2,6 +2,8 @@
 
 distributions.py puts all these small ids into one bin, inside which a shift would not show. Here
 they are spread over a few buckets by their hash.
+
+A burst is a number of rows of one id that come together, as those of one visit do.
 """
 
 import numpy as np
@@ -10,8 +12,9 @@ from pydantic import BaseModel, ConfigDict
 
 from sqlrec_runtime.data.ids import canonical_ids, distinct_ids, hash_buckets
 
-BUCKETS = 64
-_PERIODS = 10
+BUCKETS = 64  # The histogram's number of hash buckets
+_PERIODS = 10  # The rows are cut into so many periods of time, to estimate the burst.
+# The bounds on the estimated share of later rows that have new ids.
 # Counts cannot show every newcomer, and an uneven but closed set of ids can look like newcomers.
 LEAST_NEW_SHARE = 0.1
 _MOST_NEW_SHARE = 0.5

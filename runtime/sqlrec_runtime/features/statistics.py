@@ -26,7 +26,7 @@ from sqlrec_runtime.spec.columns import Category, Ids, Indicator, Number
 
 _SAMPLE_CELLS = 20_000_000  # The sampled numbers of all columns together
 _SAMPLE_ROWS = (2_000, 100_000)  # The least and the most sampled rows
-_BACKGROUND_ROWS = 32
+_BACKGROUND_ROWS = 32  # How many typical values of each column `fit` returns
 
 
 def fit(
@@ -37,7 +37,7 @@ def fit(
     """Learns vocabularies, bins and scales. Each part is a data set with its shuffled training rows.
 
     After a first run, only the vocabularies change. Returns typical values of each column, for
-    explanations to compare with. Each column is shuffled alone, so no row is a real one.
+    explanations to compare with. Each column is shuffled alone, to break up the real rows.
     """
     encoder.run += 1
     inherited = encoder.run > 1

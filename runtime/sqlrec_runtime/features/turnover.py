@@ -17,7 +17,7 @@ from sqlrec_runtime.data.time_order import read_times
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.reporting import filtering
 
-_LATE_SHARE = 1 / 3
+_LATE_SHARE = 1 / 3  # The share of the rows that count as late
 
 
 @dataclass(frozen=True)

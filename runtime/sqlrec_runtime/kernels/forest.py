@@ -8,7 +8,7 @@ from numba import float32, uint16
 
 from sqlrec_runtime.kernels.compiling import compiled, read
 
-_ROWS_AT_A_TIME = 64
+_ROWS_AT_A_TIME = 64  # So many rows go down each tree together.
 
 
 def tree_sums(

@@ -14,8 +14,9 @@ _FLOATS_IN_A_LINE = 16  # A line of the processor's cache holds so many.
 _ITEMS_AHEAD = 4  # How far ahead vectors are prefetched
 _ROUNDING = 1.0001  # A bound must also hold for a product that was rounded up.
 
+# The types of the arguments from `cells` to `lengths`
 _CELLS = (read(int64), read(int64), read(int32), read(float32))
-_FILTER = (read(int32), read(boolean))
+_FILTER = (read(int32), read(boolean))  # The types of `skipped` and `is_open`
 
 
 @compiled(

@@ -15,11 +15,11 @@ from scipy import sparse
 
 from sqlrec_runtime.kernels.compiling import compiled, inlined, read
 
-_EMPTY = -1
+_EMPTY = -1  # In place of a column: a free slot of a hash table, or padding
 _SCATTER = 0x9E3779B1  # Odd, so columns never collide in a table that is as wide as the matrix.
 _ROWS = (read(int64), read(int32), read(float32))  # The types of a SparseRows
 _PATTERN = (read(int64), read(int32))  # The same without its values
-_ALL_OPEN = np.zeros(0, bool)
+_ALL_OPEN = np.zeros(0, bool)  # An empty mask, which leaves out no column
 
 
 class SparseRows(NamedTuple):
@@ -168,6 +168,7 @@ def _top_of_product(
     largest = 0
     for row in range(len(starts) - 1):
         largest = max(largest, _term_count(starts, middles, right_starts, row))
+    # A table has several slots for each key, here 4, so that searches in it stay short.
     keys, sums = _empty_table(_table_size(min(4 * largest, width)))
     used_slots = np.empty(len(keys), np.int32)
     last = best_columns.shape[1] - 1

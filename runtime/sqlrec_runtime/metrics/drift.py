@@ -8,11 +8,11 @@ draws would. `burst` is the factor by which their variance is greater.
 import numpy as np
 
 _LEAST_SHARE = 1e-4  # Stands in for an empty bin, whose logarithm has no value.
-_CHANCE = (
-    1e-5  # The p-value for drift. It is low, as a report has many columns and runs every night.
-)
+# The p-value for drift. It is low, as a report has many columns and runs every night.
+_CHANCE = 1e-5
 _FEWEST_DRAWS = 50  # However bursty, this many rows count in full, or a collapse could not show.
 _DRAWS_PER_BUCKET = 20  # With fewer, chance alone would give a high PSI.
+# Halving stops at so many buckets. With under 2 draws for each, all become one.
 _FEWEST_BUCKETS = 8
 _DEVIATIONS = 3  # By so many standard deviations, a count may exceed its expectation.
 

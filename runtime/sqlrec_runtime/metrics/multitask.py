@@ -75,4 +75,4 @@ def _known(targets: Targets) -> Iterator[Targets]:
         label_targets = targets.of_label(index)
         known = label_targets.take(label_targets.labelled())
         # A first online slice may lack a label. Its scale and prior are then neutral.
-        yield known if len(known.labels) else Targets(np.array([0.0, 1.0]), None)
+        yield known if len(known.labels) else Targets(np.array([0.0, 1.0]), weights=None)

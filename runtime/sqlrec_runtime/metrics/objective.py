@@ -3,6 +3,8 @@
 A model gives *outputs* of the shape (rows, outputs), in the units that training sees. *Raw scores*
 are those in the label's own units: logits, or a regression's values before the link is undone.
 *Predictions* are what users get: probabilities or values.
+
+A *link* is the function of a prediction that the model outputs, such as its logarithm.
 """
 
 from dataclasses import dataclass, field, replace
@@ -66,8 +68,10 @@ class Objective:
         """Returns the objective under the default loss, with a regression's label standardized."""
         if label.task != "regression":
             return cls(label)
-        center = float(np.average(training.labels, 0, training.weights).mean())
-        squares = np.average(np.square(training.labels - center), 0, training.weights).mean()
+        center = float(np.average(training.labels, axis=0, weights=training.weights).mean())
+        squares = np.average(
+            np.square(training.labels - center), axis=0, weights=training.weights
+        ).mean()
         return cls(label, center, float(np.sqrt(squares)) or 1.0)
 
     def prior(self, training: Targets) -> np.ndarray:
@@ -75,10 +79,11 @@ class Objective:
         if self.label.task == "retrieval":
             return np.zeros(1)
         if self.label.task == "regression":
-            means = np.average(self.targets(training.labels), 0, training.weights)
+            means = np.average(self.targets(training.labels), axis=0, weights=training.weights)
             return np.reshape(means * (self.link == "identity"), self.label.size)
         classes = len(self.label.classes)
         shares = np.bincount(training.labels.astype(np.int32), training.weights, classes)
+        # Half a row is added to each class, so that an absent one has a finite logit.
         logs = np.log(shares / shares.sum() + 0.5 / len(training.labels))
         return logs if self.label.task == "multiclass" else logs[1:] - logs[0]
 

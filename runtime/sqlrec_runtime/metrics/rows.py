@@ -42,7 +42,7 @@ class _Scored:
         return self.predictions.argmax(axis=1) if self.is_multiclass else self.predictions >= 0.5
 
     def mean(self, values: np.ndarray) -> float:
-        return float(np.average(values, 0, self.weights).mean())
+        return float(np.average(values, axis=0, weights=self.weights).mean())
 
     def of_values(self, metric: Callable[..., float]) -> float:
         """Applies a regression metric.
@@ -88,21 +88,21 @@ def _auc_of_ranks(labels: np.ndarray, ties: np.ndarray, weights: np.ndarray | fl
 
 
 def _rmse(labels: np.ndarray, predicted: np.ndarray, sample_weight: np.ndarray | None) -> float:
-    return np.sqrt(np.average(np.square(labels - predicted), 0, sample_weight)).mean()
+    return np.sqrt(np.average(np.square(labels - predicted), axis=0, weights=sample_weight)).mean()
 
 
 def _mse(labels: np.ndarray, predicted: np.ndarray, sample_weight: np.ndarray | None) -> float:
-    return np.average(np.square(labels - predicted), 0, sample_weight).mean()
+    return np.average(np.square(labels - predicted), axis=0, weights=sample_weight).mean()
 
 
 def _mae(labels: np.ndarray, predicted: np.ndarray, sample_weight: np.ndarray | None) -> float:
-    return np.average(np.abs(labels - predicted), 0, sample_weight).mean()
+    return np.average(np.abs(labels - predicted), axis=0, weights=sample_weight).mean()
 
 
 def _r2(labels: np.ndarray, predicted: np.ndarray, sample_weight: np.ndarray | None) -> float:
-    means = np.average(labels, 0, sample_weight)
-    residual = np.average(np.square(labels - predicted), 0, sample_weight)
-    variance = np.average(np.square(labels - means), 0, sample_weight)
+    means = np.average(labels, axis=0, weights=sample_weight)
+    residual = np.average(np.square(labels - predicted), axis=0, weights=sample_weight)
+    variance = np.average(np.square(labels - means), axis=0, weights=sample_weight)
     return np.where(variance > 0, 1 - residual / variance, residual == 0).mean()
 
 
@@ -241,7 +241,9 @@ def reweighable(
     """
     labels = targets.labels.astype(np.float64)
     raw_scores = objective.raw_scores(outputs)
-    scored = _Scored(objective.label, labels, objective.predictions(outputs), None, raw_scores)
+    scored = _Scored(
+        objective.label, labels, objective.predictions(outputs), weights=None, raw_scores=raw_scores
+    )
     canonical = canonical_metric(name)
     if canonical in GROUPED:
         return _by_group(name, scored, units).mean

@@ -15,7 +15,7 @@ from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.scoring.unseen import report_unseen
 from sqlrec_runtime.spec.events import Notice
 
-_MAX_SEGMENTS = 10_000
+_MAX_SEGMENTS = 10_000  # `segments` refuses a column with more distinct values.
 
 
 def encoded_batches(model: Scorer, dataset: Dataset, phase: str = "Scoring") -> Iterator[Encoded]:

@@ -17,7 +17,7 @@ from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.parallel import in_order
 from sqlrec_runtime.store.stored import StoredModel
 
-SCORING_BATCH = 8192
+SCORING_BATCH = 8192  # The default for the most rows in one batch
 Finished = TypeVar("Finished")
 
 
@@ -27,7 +27,7 @@ class Scorer(ABC):
     encoder: Encoder
     objective: Objective
     threads: ClassVar[int] = 1  # How many batches are scored side by side
-    max_batch_floats: ClassVar[int] = 2**22
+    max_batch_floats: ClassVar[int] = 2**22  # A limit on a batch's rows times `floats_per_row`
 
     @abstractmethod
     def score(self, batch: Batch) -> np.ndarray:
@@ -73,7 +73,7 @@ class Scorer(ABC):
         return self.objective.row_losses(outputs, labels)
 
     def slices(self, count: int, batch_size: int = SCORING_BATCH) -> Iterator[slice]:
-        """Cuts `count` rows into batches that stay within `max_batch_floats`."""
+        """Cuts `count` rows into batches that stay within `max_batch_floats`, or have one row."""
         size = max(1, min(batch_size, self.max_batch_floats // self.floats_per_row))
         return (slice(start, start + size) for start in range(0, count, size))
 

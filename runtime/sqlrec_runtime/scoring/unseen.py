@@ -12,9 +12,9 @@ from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
 
-_NEARLY_ALL = 0.9
-_LEAST_VALUES = 20
-_COMPARED_IDS = 100_000
+_NEARLY_ALL = 0.9  # A column gets a warning if this share of its values is unseen,
+_LEAST_VALUES = 20  # and it has at least so many that are not NULL.
+_COMPARED_IDS = 100_000  # So many known ids are searched for the likely cause.
 # Likely causes, each with the function that would make unseen ids equal to known ones
 _CAUSES: dict[str, Callable[[pa.Array], pa.Array]] = {
     "They differ in upper and lower case.": pc.utf8_lower,
@@ -33,7 +33,7 @@ def report_unseen(encoder: Encoder, tally: Tally) -> None:
     if unseen:
         columns = listing(f"{name} ({count:,})" for name, count in unseen.most_common())
         total = count_of(unseen.total(), "value")
-        emit(Notice(f"{total} unseen or rare in training took the shared row: {columns}."))
+        emit(Notice(f"{total} unseen or rare in training counted as unknown: {columns}."))
     for text in unknown_columns(encoder, tally).values():
         emit(Notice(text, warning=True))
 

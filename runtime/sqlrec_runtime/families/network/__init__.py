@@ -1,4 +1,4 @@
-"""Neural networks over embedding tables. They train with TensorFlow, and score without it.
+"""Neural networks over embedding tables. They train with TensorFlow, and score in ONNX Runtime.
 
 declaration.py lists the models, family.py is the entry point, and layout.py explains the tables.
 """

@@ -19,7 +19,7 @@ from pathlib import Path
 from sqlrec_runtime.errors import Error, suggest
 
 CODE_VARIABLE = "SQLREC_JOB_CODE"  # The folder with a job's copy of --code
-_MAX_ERROR_CHARACTERS = 1000
+_MAX_ERROR_CHARACTERS = 1000  # The message of a user's exception is cut to this length.
 # A traceback's frames in these paths are not the user's code.
 _LIBRARIES = (
     "/keras/",
@@ -89,7 +89,8 @@ def constructor(
 ) -> Callable[[], object]:
     """Returns a function that builds the user's model, with its model.* options as arguments.
 
-    Option names fold to lower case, so they are matched to the parameters without case.
+    Option names fold to lower case, so they are matched to the parameters without case. An
+    option without a parameter is refused, and so is a required parameter without an option.
     """
     factory = import_factory(name)
     with users_code(name):

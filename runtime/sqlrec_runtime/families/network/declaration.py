@@ -34,7 +34,7 @@ from sqlrec_runtime.spec.models.types import Purpose
 from sqlrec_runtime.spec.options import shared as declared
 from sqlrec_runtime.spec.options.declaration import Groups, OptionGroup, only
 
-_DEEP_ONLY = (DEFAULT_GROUP, DEEP_GROUP)
+_DEEP_ONLY = (DEFAULT_GROUP, DEEP_GROUP)  # The column groups of a model without a linear part
 
 
 class _Network(NetworkType):

@@ -1,8 +1,8 @@
 """The network family: how the rest of sqlrec fits, saves, loads and exports a network.
 
 It implements the interfaces of families/base.py by calling into the other modules of this package.
-Only training and SavedModel exports need TensorFlow, so those modules are imported inside the
-methods, after `backend.load()`.
+Scoring normally needs no TensorFlow, so the modules that use it are imported inside the methods,
+after `backend.load()`.
 """
 
 from collections.abc import Collection, Hashable, Mapping
@@ -85,7 +85,7 @@ class Networks(RowFamily):
     ) -> dict[Hashable, Any]:
         """Compiles the training step on a spare network, while the rows are being encoded.
 
-        That is done only for a large cold start on one data set, in one process.
+        That is done only for a large training without USING, on one data set and in one process.
         """
         rows, *further_parts = parts
         is_plain = training.base is None and type(training.team) is Team and not further_parts
@@ -94,7 +94,7 @@ class Networks(RowFamily):
         backend.load()
         from sqlrec_runtime.families.network.training.learner import Learner
 
-        return Learner(training, encoder, None).rehearse(rows.targets.take(rows.rows))
+        return Learner(training, encoder, chunks=None).rehearse(rows.targets.take(rows.rows))
 
     def fit(self, training: Training, prepared: Prepared, refit_schedule: Any = None) -> Fitted:
         backend.load()

@@ -8,6 +8,9 @@ use it.
 A single field has one id in each example, and a pooled field has a list. A cell is one vector of a
 table's output for one example. Each field has one cell, except that a sequence has one for each
 step.
+
+A "row" is a row of an embedding table here, except in `floats_per_row`. A row of the data is an
+example. A first-order weight is an id's term in the linear part of a model.
 """
 
 from collections.abc import Callable

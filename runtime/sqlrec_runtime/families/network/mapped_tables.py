@@ -4,6 +4,8 @@ training/table_files.py writes the files. A table is stored in chunks, each a fi
 chunks come in layers: a complete base, and then the rows that each later save changed. Nothing is
 copied here. The rows are numbered through all chunks, and the layout points each id to its newest
 row.
+
+The layout (layout.py) says which table row each id of each field, or categorical feature, has.
 """
 
 from typing import NamedTuple

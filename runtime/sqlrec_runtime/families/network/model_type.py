@@ -17,7 +17,7 @@ from sqlrec_runtime.spec.options.declaration import Groups, OptionGroup, read_gr
 from sqlrec_runtime.spec.options.losses import LOSSES, LossOptions
 from sqlrec_runtime.spec.options.optimizers import OPTIMIZERS
 
-LINEAR_ONLY = (DEFAULT_GROUP, LINEAR_GROUP)
+LINEAR_ONLY = (DEFAULT_GROUP, LINEAR_GROUP)  # The column groups of a model without a deep part
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class NetworkType(ModelType):
 
     groups: tuple[str, ...] = (DEFAULT_GROUP, LINEAR_GROUP, DEEP_GROUP)
     factory: str = ""  # module.Name, under models/. It takes the model's options as keywords.
-    optimizer: str = "Adam"  # The default
+    optimizer: str = "Adam"  # The name of the default optimizer
 
     optimizer_choice: ClassVar[type[OptionGroup]] = declared.OneOptimizer
     sides: ClassVar[tuple[str, ...]] = ()  # The groups that each have a tower

@@ -20,7 +20,8 @@ from sqlrec_runtime.features.kinds.crossed import learned_bins
 from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
 from sqlrec_runtime.spec.columns import AnyCategory
 
-_ROWS_AT_A_TIME = 1 << 18
+_ROWS_AT_A_TIME = 1 << 18  # Embedding rows in one write to a Parquet file
+# Instructions for a client, which are written into the signature
 _NOTES = [
     "A table input is (batch, cells, width): the vectors of its fields, in order. A list's cell is "
     "their sum, mean or sqrtn. A sequence has `cells` places, oldest first, then zeros.",

@@ -21,13 +21,14 @@ from sqlrec_runtime.spec.options.declaration import (
 )
 from sqlrec_runtime.spec.options.shared import MAX_CLASSES
 
-MAX_PRETRAIN_RATE = 0.01
+MAX_PRETRAIN_RATE = 0.01  # A higher model.pretrain_lr is lowered to this, with a notice.
 
+# The sizes of a stack of layers
 Units = Annotated[
     list[Annotated[int, Field(ge=1, le=65_536), Numeric]], Field(max_length=64), Listed
 ]
-Few = Annotated[int, Field(ge=1, le=64), Numeric]
-Width = Annotated[int, Field(ge=1, le=4096), Numeric]
+Few = Annotated[int, Field(ge=1, le=64), Numeric]  # A count of layers, heads or experts
+Width = Annotated[int, Field(ge=1, le=4096), Numeric]  # The size of one layer or axis
 Activation = Annotated[
     Literal["relu", "gelu", "silu", "swish", "elu", "selu", "leaky_relu", "tanh", "sigmoid"],
     # SQLFlow scripts write tf.nn.relu.

@@ -29,7 +29,8 @@ from sqlrec_runtime.spec.options.losses import LOSSES
 from sqlrec_runtime.spec.options.optimizers import Optimizer
 
 _ROWS_TO_STOP_BY = 50  # Fewer validation rows are too few for early stopping.
-_BATCH_OF_MANY_ROWS = 32  # The default batch size grows with the rows, so this shows a large base.
+# A base with at least this batch size has seen many rows, since the default grows with the rows.
+_BATCH_OF_MANY_ROWS = 32
 # The model.* options that a warm start may change, since no weight's shape depends on them
 _MAY_CHANGE = (
     "model.dropout",
@@ -42,7 +43,7 @@ _MAY_CHANGE = (
     "model.undo",
     "model.dislike",
 )
-_UNITS = [[64], [256, 128], [400, 400, 400]]
+_UNITS = [[64], [256, 128], [400, 400, 400]]  # The hidden layers that a search tries
 # The default search space. Each network takes those of these options that it has.
 _SPACE = {
     "range.optimizer.learning_rate": [0.0003, 0.03],
@@ -70,7 +71,9 @@ class NetworkColumnPolicy(ColumnPolicy):
         if isinstance(feature, Indicator) and not model.reaches(feature.group, DEEP_GROUP):
             # In a linear part, one weight for each id in a table is the same model as a multi-hot
             # input. Its cost grows with the batch, and not with the number of ids.
-            return [Embedding(feature.category, 1, options=feature.options, group=feature.group)]
+            return [
+                Embedding(feature.category, dim=1, options=feature.options, group=feature.group)
+            ]
         return [feature]
 
     def check_features(self, features: list[Feature], label: Label) -> None:
@@ -108,7 +111,10 @@ class NetworkWarmStartPolicy(WarmStartPolicy):
         return option.startswith("model.") or option == "embedding.dim"
 
     def overridden(self, option: str, typed: Mapping[str, Any]) -> bool:
-        """Whether the base's value of `option` is dropped, because a `typed` option outdates it."""
+        """Whether the base's value of `option` is dropped, because a new option outdates it.
+
+        `typed` has the options that the new statement sets itself.
+        """
         if option == "train.average":
             return any(
                 name == "train.online_by" or CLUSTER_ONLY_OPTIONS.fullmatch(name) for name in typed

@@ -17,8 +17,8 @@ from sqlrec_runtime.recommending.event_model import FitContext, Needs, VectorMod
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.histories import Histories
 
-_TYPICAL_EPOCHS = 25
-_LEAST_WIDTH = 8  # Histories are padded to at least so many events.
+_TYPICAL_EPOCHS = 25  # How long `needs` expects a training to run
+_LEAST_WIDTH = 8  # Histories are padded to at least so many events, if `length` allows.
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,18 @@ class SASRec(VectorModel):
         items = len(log.items)
         dim = options.dim
         candidates = min(options.negatives or items, items)
+        # The coefficients are rough. A step has up to 4,096 events by default. Each takes memory
+        # for its candidates' logits, and for each block's activations and attention weights.
         step_bytes = 4096 * (
             20 * candidates + 40 * options.blocks * (6 * dim + options.heads * options.length)
         )
+        # An event costs time in the softmax over the candidates, in the blocks, and in its share of
+        # updating all items' vectors.
         seconds_per_event = (
             candidates * (dim + 100) / 1e10 + options.blocks * dim / 5e6 + items * dim / 4e11
         )
+        # TensorFlow takes 1 GB, an event 60 bytes, and each float of an item's vector 40 bytes with
+        # its gradient, optimizer state and copies. Starting and compiling take 20 seconds.
         memory = 1e9 + step_bytes + 60 * events + 40 * items * dim
         seconds = 20 + _TYPICAL_EPOCHS * events * seconds_per_event
         return Needs(memory, seconds)
@@ -61,6 +67,7 @@ class SASRec(VectorModel):
 
     def user_vectors(self, histories: Histories) -> np.ndarray:
         """Returns a vector for each history, as (histories, dim)."""
+        # Without times, `latest` counts single events and not baskets, so at most `length` remain.
         # Events at the same time (a basket) come in the order of a hash. That does no harm, since
         # training has shuffled them.
         recent = replace(histories, times=None).latest(self.length)
@@ -81,4 +88,5 @@ class SASRec(VectorModel):
 
     @cached_property
     def _transformer(self) -> Graph:
-        return onnx_graph(self.graph.tobytes(), 1)
+        # The item vectors are the graph's one "table" input, and the mask is its "numbers".
+        return onnx_graph(self.graph.tobytes(), tables=1)

@@ -19,11 +19,12 @@ from sqlrec_runtime.spec.options.declaration import OptionError, OptionGroup
 from sqlrec_runtime.spec.options.optimizers import OPTIMIZERS, Moments, Optimizer, for_tables
 from sqlrec_runtime.spec.options.shared import EmbeddingOptions
 
-# The default L2 is a normal prior on embeddings, so it fades as rows grow.
+# The default L2 is a normal prior on embeddings, so it fades as rows grow: it is the prior's
+# precision (1 / variance) divided by the number of rows.
 _PRIOR_PRECISION = 20.0
 _RETRIEVAL_PRIOR_PRECISION = 2.0  # One dot product must tell all items apart.
-_MAX_DEFAULT_L2 = 0.1
-_MAX_DEFAULT_RATE = 0.01
+_MAX_DEFAULT_L2 = 0.1  # The cap on the default of embedding.l2
+_MAX_DEFAULT_RATE = 0.01  # The cap on the default learning rates
 
 
 class _Floors(NamedTuple):
@@ -34,8 +35,8 @@ class _Floors(NamedTuple):
     fields_rate: float  # The embeddings' learning rate, times the number of embedded columns
 
 
-_PLAIN = _Floors(_PRIOR_PRECISION, 0.001, 0.03)
-_AVERAGED = _Floors(5.0, 0.004, 0.12)
+_PLAIN = _Floors(prior=_PRIOR_PRECISION, rate=0.001, fields_rate=0.03)
+_AVERAGED = _Floors(prior=5.0, rate=0.004, fields_rate=0.12)  # With train.average
 
 
 class NetworkSettings(TrainSettings):

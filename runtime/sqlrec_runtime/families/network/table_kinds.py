@@ -27,7 +27,7 @@ from sqlrec_runtime.spec.columns import (
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.options.optimizers import Optimizer
 
-MAX_INDICATORS = 50_000
+MAX_INDICATORS = 50_000  # The most multi-hot inputs that all INDICATOR columns may have together
 _FLOAT_BYTES = 4
 _USABLE_SHARE = 0.9  # The tables may take this share of the memory.
 
@@ -43,12 +43,9 @@ class TableKind:
     linear: int
     optimizer: Optimizer
     l2: float
-    blocks: int = (
-        1  # With dynamic_dim, the equal parts of an embedding. Rare ids lack the later ones.
-    )
-    l2_rows: str = (
-        "auto"  # The option that says whether L2 also shrinks rows that a batch does not use
-    )
+    # With dynamic_dim, the equal parts of an embedding. Rare ids lack the later ones.
+    blocks: int = 1
+    l2_rows: str = "auto"  # Says whether L2 also shrinks rows that a batch does not use
 
     @classmethod
     def of(cls, feature: Embedding, settings: NetworkSettings, outputs: int) -> "TableKind":

@@ -10,7 +10,7 @@ from sqlrec_runtime.data.values import floats, read_matrix
 from sqlrec_runtime.features.kinds.base import NULL, Buckets, Items
 from sqlrec_runtime.spec.columns import Bins, Number
 
-_CAPPING_ROUNDS = 16
+_CAPPING_ROUNDS = 16  # How often `quantile_boundaries` caps the weights of very common values
 
 
 class NumberBuckets(Buckets):

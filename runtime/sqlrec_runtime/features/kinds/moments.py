@@ -17,9 +17,11 @@ from sqlrec_runtime.features.kinds.base import NULL, Buckets, Items
 from sqlrec_runtime.spec.columns import Moment
 from sqlrec_runtime.spec.values.date_shapes import ZONE
 
+# Times from here up to _END have indexes. Others are NULL.
 _FIRST = np.datetime64("0001-01-01", "s")
 _END = np.datetime64("10000-01-01", "s")
-_DAY = 86_400
+_DAY = 86_400  # In seconds
+# Text whose time of day is followed by a time zone
 _ENDS_WITH_A_ZONE = rf":\d\d(?:[.,]\d+)? ?(?:[AaPp][Mm])? ?(?:{ZONE})\s*$"
 
 

@@ -3,6 +3,9 @@
 Every worker runs the same training loop on the same batches, and computes the gradients of its
 share of each batch. One all-reduce sums them. The chief is the first worker, and the only one that
 validates and writes. It broadcasts what it decides or reads.
+
+A team is the set of processes that share a training. A table row is one id's embedding, and any
+other row is an example of the batch.
 """
 
 import json
@@ -73,9 +76,11 @@ class Collective(ClusterTeam):
         zeros.
         """
         data = read() if self.is_chief else b""
+        # A length of -1 stands for None.
         size = int(self.summed(tf.constant([-1 if data is None else len(data)], tf.int64))[0])
         if size < 0:
             return None
+        # The bytes travel as int64s, so they are padded to a multiple of 8.
         words = np.frombuffer((data or b"").ljust(size + 8 - size % 8, b"\0"), np.int64)
         return self.summed(tf.constant(words)).numpy().tobytes()[:size]
 
@@ -163,7 +168,7 @@ class _CollectiveTrainer(GraphTrainer):
         )
         # Everything is flattened into one vector, so that one all-reduce carries it all.
         parts = [loss, *table_gradients, *dense_gradients]
-        flat = self._team.summed(tf.concat([tf.reshape(part, [-1]) for part in parts], 0))
+        flat = self._team.summed(tf.concat([tf.reshape(part, [-1]) for part in parts], axis=0))
         sums = tf.split(flat, tf.stack([tf.size(part) for part in parts]), num=len(parts))
         loss, *sums = (
             tf.ensure_shape(tf.reshape(total, tf.shape(part)), part.shape)

@@ -27,7 +27,7 @@ class Evaluator(ClusterTeam):
         return _MappedStorage
 
     def agreed(self, decide: object) -> None:
-        return None
+        """Decides nothing, since the evaluator takes no part in the training."""
 
     def run_loop(self, loop: Loop) -> None:
         """Takes no step. It loads and measures each new checkpoint, and exits the process at the end."""
@@ -40,7 +40,7 @@ class Evaluator(ClusterTeam):
                 break
             state = None
             if max(loop.checkpoints.steps(), default=0) > step:
-                state = loop.checkpoints.restore(None)
+                state = loop.checkpoints.restore(best=None)
             if state is None or loop.validation is None:
                 time.sleep(_POLL_SECONDS)
                 continue
@@ -55,7 +55,7 @@ class _MappedStorage(ArrayStorage):
     """Keeps a table in a temporary file, since the tables may be larger than one machine's memory."""
 
     def __init__(self, rows: int, size: int, dtype: tf.DType, weights: int) -> None:
-        super().__init__(0, size, dtype, weights)
+        super().__init__(rows=0, size=size, dtype=dtype, weights=weights)
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self.grow(rows)
 

@@ -4,6 +4,8 @@ to do.
 A member is one process of the cluster: the chief, a worker, a parameter server or the evaluator.
 The launcher is whatever started the processes. The exit code PEER_LOST says that another process is
 gone, and RESHAPE that the cluster must be started again with another number of processes.
+
+A team is the object through which the training loop works with the other processes.
 """
 
 import os

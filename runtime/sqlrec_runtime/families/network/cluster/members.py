@@ -3,6 +3,8 @@
 A member is one process of the cluster, and the chief is the member that leads. The cluster's shape
 is its number of workers, servers and evaluators. Requests for another shape, and the metrics that
 the evaluator measures on checkpoints, arrive as files in the job's folder, `place`.
+
+A team is the object through which the training loop works with the other members.
 """
 
 import json
@@ -19,10 +21,10 @@ from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.store.locations import open_blobs
 
-EVALUATIONS = "checkpoints/evaluations/"
+EVALUATIONS = "checkpoints/evaluations/"  # Holds <step>.json with the metrics of each checkpoint
 STOP = f"{EVALUATIONS}stop"  # The file that tells the evaluator to exit
-_POLL_SECONDS = 1.0
-_LAST_EVALUATION_SECONDS = 30.0
+_POLL_SECONDS = 1.0  # The least time between two looks at the job's folder
+_LAST_EVALUATION_SECONDS = 30.0  # How long the chief waits for the last metrics
 
 
 class ClusterTeam(NetworkTeam):
@@ -67,7 +69,7 @@ class _Listener(Observer):
         self._team = team
         self._loop = loop
         self._polled_at = time.monotonic()
-        self._reported = -1
+        self._reported = -1  # The step of the latest metrics that were passed on
 
     def after_step(self, number: int, loss: float) -> None:
         if time.monotonic() - self._polled_at < _POLL_SECONDS:
@@ -86,9 +88,9 @@ class _Listener(Observer):
             time.sleep(0.1)
 
     def _report(self) -> int:
-        """Passes on the evaluator's new findings, and returns the step of the latest."""
+        """Passes on the evaluator's new metrics, and returns the step of the latest."""
         place = self._team.place
-        # A refit has no validation rows, and the findings that lie there are the first fit's.
+        # A refit has no validation rows, and the metrics that lie there are the first fit's.
         is_evaluated = self._team.member.shape.evaluators and self._loop.validation is not None
         if not is_evaluated:
             return self._reported

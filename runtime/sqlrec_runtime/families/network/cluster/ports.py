@@ -12,11 +12,11 @@ import sys
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.cluster import Member
 
-ALLOW_VARIABLE = "SQLREC_ALLOW_OPEN_PORTS"
+ALLOW_VARIABLE = "SQLREC_ALLOW_OPEN_PORTS"  # Setting it to 1 turns the refusal off.
 
 # From Linux's <linux/sockios.h> and <net/if.h>
 _GET_INTERFACE_FLAGS = 0x8913
-_INTERFACE_REQUEST = struct.Struct("16sH22x")
+_INTERFACE_REQUEST = struct.Struct("16sH22x")  # struct ifreq: a name, flags and padding
 _UP = 0x1
 _LOOPBACK = 0x8
 

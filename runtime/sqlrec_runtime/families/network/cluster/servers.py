@@ -37,9 +37,9 @@ from sqlrec_runtime.spec.cluster import SERVERS_FILE, Member, ReshapeRequest, Sh
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.models.settings import TrainSettings
 
-_DENSE_DEVICE = "/job:ps/task:0/device:CPU:0"
+_DENSE_DEVICE = "/job:ps/task:0/device:CPU:0"  # The first parameter server
 _STEPS_IN_A_CHUNK = 10
-_PROBE_SECONDS = 2.0
+_PROBE_SECONDS = 2.0  # How often the chief's port is tried, and how long each try may take
 
 
 def serve(member: Member, timeout: float) -> bool:
@@ -186,7 +186,7 @@ class _QueueTrainer(GraphTrainer):
             super()._build_optimizers()
 
     def _apply(self, gradients: Tensors) -> None:
-        with self._team.dense_device():  # So that the slots need not travel
+        with self._team.dense_device():  # So that the optimizer's state need not travel
             super()._apply(gradients)
 
     @property
@@ -244,13 +244,14 @@ class _QueueTrainer(GraphTrainer):
             self.wait_for_steps()
         elif len(self._chunk) == _STEPS_IN_A_CHUNK:
             self._schedule()
+            # Two chunks for each worker stay queued, so that none of them idles.
             self._wait(2 * self._team.member.shape.workers)
         return float(self._loss or 0.0)
 
     def wait_for_steps(self) -> None:
         if self._chunk:
             self._schedule()
-        self._wait(0)
+        self._wait(left=0)
         self._queue.join()
         if self._steps_done is not None:
             for optimizer, _ in self._optimizers:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 import tensorflow as tf
 
-_MOVED_AT_A_TIME = 65_536
+_MOVED_AT_A_TIME = 65_536  # Table rows
 _COPIED_BYTES = 4 * 2**20  # A smaller last segment grows by being copied, to keep the segments few.
 
 

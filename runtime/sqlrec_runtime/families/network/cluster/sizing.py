@@ -9,9 +9,9 @@ from sqlrec_runtime.spec.cluster import SERVER_MIB
 
 # Shares of the servers' room. A table grows by a quarter at a time, so 0.8 is full. A new count
 # aims well between the bounds, so that small swings change nothing.
-_EMPTY = 0.4
-_AIM = 0.6
-FULL = 0.8
+_EMPTY = 0.4  # Below this, servers are removed.
+_AIM = 0.6  # A new count fills the servers up to this.
+FULL = 0.8  # Above this, servers are added.
 
 
 def room_of(memory: int) -> float:

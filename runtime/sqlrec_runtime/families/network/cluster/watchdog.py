@@ -6,8 +6,9 @@ import threading
 import time
 from collections.abc import Callable
 
-_IDLE_SHARE = 0.05  # Of a core. gRPC's threads never rest altogether.
-_LONGEST_PAUSE_SECONDS = 5.0
+# A process that uses less than this share of a core is idle. gRPC's threads never rest altogether.
+_IDLE_SHARE = 0.05
+_LONGEST_PAUSE_SECONDS = 5.0  # Between two pings
 # No signal is ever sent. The number only names the handler that the main thread is asked to run.
 _PING = signal.SIGUSR2
 

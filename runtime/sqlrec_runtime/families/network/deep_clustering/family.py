@@ -29,7 +29,7 @@ from sqlrec_runtime.store.upload import Upload
 
 # Refining the clusters scores all rows again and again, so a large data set is sampled.
 _MAX_ROWS = 200_000
-_MAX_CELLS = 2**27
+_MAX_CELLS = 2**27  # Limits the sampled rows times the sum of their inputs and the clusters
 
 
 @dataclass

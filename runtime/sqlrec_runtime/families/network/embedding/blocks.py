@@ -35,7 +35,9 @@ class BlockStorage:
         self._head = new_storage(
             rows, self._parts * (self._width + kind.linear), tf.float32, self._width + kind.linear
         )
+        # The last argument is the number of weights in a row, and these rows hold only positions.
         self._places = new_storage(rows, kind.blocks - 1, tf.int32, 0)
+        # The tail starts with only its two special rows.
         self._tail = new_storage(2, self._parts * self._width, tf.float32, self._width)
         self._blank = np.repeat(np.array([0, *slots], np.float32), self._width)
         self._tail.store(tf.constant([_MISSING]), tf.constant(self._blank[None]))

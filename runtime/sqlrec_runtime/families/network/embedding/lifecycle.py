@@ -4,6 +4,9 @@ after it.
 A run is one training or one online slice. An id is admitted when it has become common enough for a
 row of its own. The `clock` counts the training steps of all runs so far. An index is the number
 that the encoder gives to an id, and the layout maps indexes to table rows.
+
+A vocabulary's first `fixed` indexes are those of NULL and of rare ids. With embedding.dynamic_dim,
+an embedding is cut into blocks, and a rare id has only the first few.
 """
 
 import numpy as np
@@ -83,7 +86,7 @@ def evict(
                 indexes = _to_evict(rows, vocabulary, options, table, clock, norms_checked_at)
                 vocabulary.evict(indexes, network_layout.encoder.run)
                 if table.blocks is not None:
-                    table.blocks.set_blocks(rows[indexes], 1)
+                    table.blocks.set_blocks(rows[indexes], blocks=1)
                 layout.release(field, indexes)
                 evicted += len(indexes)
         if len(layout.free) > layout.capacity / 2:
@@ -111,6 +114,7 @@ def _to_evict(
     if options.evict_below_l2 is not None:
         for places in table.chunks(np.flatnonzero(stays & (steps > norms_checked_at))):
             weights = table.read(rows[places])[:, : table.kind.dim or table.kind.linear]
+            # The option is a bound on half the squared norm.
             stays[places] = 0.5 * np.square(weights).sum(axis=1) >= options.evict_below_l2
     extra = 0 if options.max_ids is None else int(np.count_nonzero(stays)) - options.max_ids
     if extra > 0:

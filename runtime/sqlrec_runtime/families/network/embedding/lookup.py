@@ -17,7 +17,7 @@ from sqlrec_runtime.features.encoded import Indexes
 _WHOLE_TABLE_BATCHES = 32
 _WHOLE_TABLE_ROWS = 4096
 
-WholeTable = Literal["never", "if small", "always"]
+WholeTable = Literal["never", "if small", "always"]  # When a lookup lists all of a table's rows
 
 
 class Lookup(NamedTuple):

@@ -34,7 +34,8 @@ TENSOR_OPS = SimpleNamespace(
     int32=lambda values: tf.cast(values, tf.int32),
 )
 
-_NADAM_STEPS = 2000  # By then the product of its momenta is 0.
+# Nadam's schedule of momenta is computed for so many steps. By then their product is 0.
+_NADAM_STEPS = 2000
 _TINY = 1e-19  # The least divisor. The square of a smaller gradient is 0 in float32.
 
 
@@ -136,6 +137,7 @@ def _adamax(ops: Ops, spec: Any, weights: T, slots: Slots, gradient: T, rate: T,
 
 def _nadam(ops: Ops, spec: Any, weights: T, slots: Slots, gradient: T, rate: T, step: T) -> Slots:
     mean, square = _moments(spec, slots, gradient)
+    # The schedule and its constants are those of Keras's Nadam.
     momenta = spec.beta_1 * (1 - 0.5 * 0.96 ** np.arange(1, _NADAM_STEPS + 2))
     index = ops.int32(ops.minimum(step, _NADAM_STEPS)) - 1
     now, following, product = (

@@ -2,6 +2,8 @@
 
 The table knows only row numbers. layout.py says which id has which row. A row's weights are its
 embedding and then its first-order weights. Its slots are the optimizer's state for those weights.
+
+A first-order weight is an id's term in the linear part of a model.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,8 +17,8 @@ from sqlrec_runtime.families.network.embedding.optimizers import Ops, T, update
 from sqlrec_runtime.families.network.embedding.storage import ArrayStorage, NewStorage, Storage
 from sqlrec_runtime.families.network.table_kinds import TableKind
 
-CHUNK_BYTES = 32 * 2**20
-INITIAL_DEVIATION = 0.01
+CHUNK_BYTES = 32 * 2**20  # Rows are read, written and saved in pieces of about this size.
+INITIAL_DEVIATION = 0.01  # The standard deviation of a new embedding's random weights
 # A first-order weight must move the logit by itself, so it gets only this share of the L2 penalty.
 _FIRST_ORDER_L2 = 0.1
 
@@ -34,7 +36,7 @@ class Table:
         self.capacity = capacity
         self._slots = kind.optimizer.slots
         self.row_size = kind.width * (1 + len(self._slots))
-        self._watchers: list[np.ndarray] = []
+        self._watchers: list[np.ndarray] = []  # The masks that `watch` has given out
         self.last_steps = np.zeros(capacity, np.int64)  # The step that last used each row
         shares = [1.0] * kind.dim + [_FIRST_ORDER_L2] * kind.linear
         self.penalties = np.float32(kind.l2) * np.array(shares, np.float32)  # L2, by column
@@ -150,7 +152,7 @@ class Table:
 
     def chunks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """Yields `rows` in pieces small enough to hold in memory at once."""
-        size = max(1, CHUNK_BYTES // (4 * self.row_size))
+        size = max(1, CHUNK_BYTES // (4 * self.row_size))  # A float32 has 4 bytes.
         return (rows[start : start + size] for start in range(0, len(rows), size))
 
 

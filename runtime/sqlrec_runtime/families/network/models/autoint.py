@@ -1,6 +1,9 @@
 """AutoInt (Song et al., 2019, arXiv:1810.11921).
 
 It learns which fields (embedded columns) interact, by self-attention among their embeddings.
+
+The model takes the dict that inputs.py describes. Its `inputs["linear"]` is the bias plus any
+first-order terms, Σ w_i x_i.
 """
 
 from typing import Unpack
@@ -52,7 +55,7 @@ class AutoInt(keras.Model):
         attention_dim: int,
         **mlp: Unpack[MLPOptions],
     ) -> None:
-        super().__init__(autocast=False)
+        super().__init__(autocast=False)  # The inputs stay float32, even under mixed precision.
         self.interacting = [Interacting(num_heads, attention_dim) for _ in range(attention_layers)]
         self.deep = MLP.of(**mlp)
         self.head = output_layer(outputs)

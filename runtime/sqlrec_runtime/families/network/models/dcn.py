@@ -1,4 +1,8 @@
-"""DCN V2 (Wang et al., 2021, arXiv:2008.13535)."""
+"""DCN V2 (Wang et al., 2021, arXiv:2008.13535).
+
+The model takes the dict that inputs.py describes. Its `inputs["linear"]` is the bias plus any
+first-order terms, Σ w_i x_i.
+"""
 
 from typing import Unpack
 
@@ -39,7 +43,7 @@ class DCNv2(keras.Model):
         low_rank: int | None = None,
         **mlp: Unpack[MLPOptions],
     ) -> None:
-        super().__init__(autocast=False)
+        super().__init__(autocast=False)  # The inputs stay float32, even under mixed precision.
         self.crosses = [Cross(low_rank) for _ in range(cross_layers)]
         self.deep = MLP.of(**mlp)
         self.is_stacked = structure == "stacked"
@@ -50,5 +54,5 @@ class DCNv2(keras.Model):
         for cross in self.crosses:
             crossed = cross(first, crossed)
         deep = self.deep(crossed if self.is_stacked else first, training=training)
-        features = deep if self.is_stacked else tf.concat([crossed, deep], 1)
+        features = deep if self.is_stacked else tf.concat([crossed, deep], axis=1)
         return inputs["linear"] + self.head(features)

@@ -1,4 +1,8 @@
-"""DeepFM (Guo et al., 2017, arXiv:1703.04247)."""
+"""DeepFM (Guo et al., 2017, arXiv:1703.04247).
+
+The model takes the dict that inputs.py describes. Its `inputs["linear"]` is the bias plus any
+first-order terms, Σ w_i x_i.
+"""
 
 from collections.abc import Sequence
 
@@ -30,7 +34,7 @@ class DeepFM(keras.Model):
         batch_norm: bool,
         dropout: float,
     ) -> None:
-        super().__init__(autocast=False)
+        super().__init__(autocast=False)  # The inputs stay float32, even under mixed precision.
         self.deep = MLP(hidden_units, activation_fn, batch_norm, dropout)
         self.head = output_layer(outputs)
         self.final = None
@@ -49,4 +53,4 @@ class DeepFM(keras.Model):
             return self.head(self.final(joined, training=training))
         if self.pair_head is not None:
             return inputs["linear"] + self.pair_head(pairs) + self.head(deep)
-        return inputs["linear"] + tf.reduce_sum(pairs, 1, keepdims=True) + self.head(deep)
+        return inputs["linear"] + tf.reduce_sum(pairs, axis=1, keepdims=True) + self.head(deep)

@@ -2,6 +2,9 @@
 
 It weighs each item of a user's history by its relevance to the candidate, the item being scored.
 The history is a SEQUENCE column that shares the candidate column's embeddings.
+
+The model takes the dict that inputs.py describes. Its `inputs["linear"]` is the bias plus any
+first-order terms, Σ w_i x_i.
 """
 
 from collections.abc import Sequence
@@ -26,10 +29,10 @@ class Interest(keras.layers.Layer):
     """
 
     def __init__(self, units: Sequence[int]) -> None:
-        super().__init__(autocast=False)
+        super().__init__(autocast=False)  # The inputs stay float32, even under mixed precision.
         # The paper's activation, Dice, is a normalized SiLU.
         self.unit = MLP(units, "silu", batch_norm=False, dropout=0)
-        self.weight = output_layer(1)
+        self.weight = output_layer(outputs=1)
 
     def call(self, history: tf.Tensor, candidate: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
         """Takes (batch, length, dim), (batch, dim) and a mask that is 0 for padding.
@@ -37,7 +40,9 @@ class Interest(keras.layers.Layer):
         Returns (batch, dim + 1): u, and its product with the candidate.
         """
         # Embeddings start small. Scaled to length 1, a match shows from the first step.
-        history, candidate = (tf.math.l2_normalize(each, -1, 1e-6) for each in (history, candidate))
+        history, candidate = (
+            tf.math.l2_normalize(each, axis=-1, epsilon=1e-6) for each in (history, candidate)
+        )
         repeated = tf.broadcast_to(candidate[:, None], tf.shape(history))
         product = history * repeated
         pairs = [
@@ -45,11 +50,13 @@ class Interest(keras.layers.Layer):
             repeated,
             history - repeated,
             product,
-            tf.reduce_sum(product, -1, keepdims=True),
+            tf.reduce_sum(product, axis=-1, keepdims=True),
         ]
         weights = self.weight(self.unit(tf.concat(pairs, axis=-1))) * present[:, :, None]
         interest = tf.reduce_sum(weights * history, axis=1)
-        return tf.concat([interest, tf.reduce_sum(interest * candidate, 1, keepdims=True)], axis=1)
+        return tf.concat(
+            [interest, tf.reduce_sum(interest * candidate, axis=1, keepdims=True)], axis=1
+        )
 
 
 class DIN(keras.Model):
@@ -58,7 +65,7 @@ class DIN(keras.Model):
     def __init__(
         self, outputs: int, attention_hidden_units: Sequence[int], **mlp: Unpack[MLPOptions]
     ) -> None:
-        super().__init__(autocast=False)
+        super().__init__(autocast=False)  # The inputs stay float32, even under mixed precision.
         self.units = tuple(attention_hidden_units)
         self.deep = MLP.of(**mlp)
         self.head = output_layer(outputs)

@@ -2,6 +2,9 @@
 
 A bottom network turns the numeric columns into one more embedding. A top network then reads the dot
 products of all pairs of embeddings.
+
+The model takes the dict that inputs.py describes. Its `inputs["linear"]` is the bias plus any
+first-order terms, Σ w_i x_i.
 """
 
 from collections.abc import Sequence
@@ -29,7 +32,7 @@ class DLRM(keras.Model):
         bottom_hidden_units: Sequence[int],
         **mlp: Unpack[LayerOptions],
     ) -> None:
-        super().__init__(autocast=False)
+        super().__init__(autocast=False)  # The inputs stay float32, even under mixed precision.
         self.bottom = MLP.of(bottom_hidden_units, **mlp)
         self.top = MLP.of(hidden_units, **mlp)
         self.head = output_layer(outputs)
@@ -46,5 +49,5 @@ class DLRM(keras.Model):
         products = tf.reshape(tf.matmul(fields, fields, transpose_b=True), (-1, count * count))
         # The triangle below the diagonal has each pair once.
         pairs = tf.gather(products, np.flatnonzero(np.tri(count, k=-1)), axis=1)
-        top = self.top(tf.concat([dense, pairs], 1), training=training)
+        top = self.top(tf.concat([dense, pairs], axis=1), training=training)
         return inputs["linear"] + self.head(top)

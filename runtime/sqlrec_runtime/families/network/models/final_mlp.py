@@ -2,6 +2,9 @@
 
 Two MLPs, called streams, each read the inputs through a gate of their own. A bilinear form fuses
 their outputs.
+
+The model takes the dict that inputs.py describes. Its `inputs["linear"]` is the bias plus any
+first-order terms, Σ w_i x_i.
 """
 
 from collections.abc import Sequence
@@ -46,7 +49,7 @@ class FinalMLP(keras.Model):
         num_heads: int,
         **mlp: Unpack[LayerOptions],
     ) -> None:
-        super().__init__(autocast=False)
+        super().__init__(autocast=False)  # The inputs stay float32, even under mixed precision.
         sizes = [units[-1] if units else 0 for units in (hidden_units, second_hidden_units)]
         if not all(sizes) or any(size % num_heads for size in sizes):
             raise Error(
@@ -57,6 +60,7 @@ class FinalMLP(keras.Model):
             Stream(hidden_units=units, **mlp) for units in (hidden_units, second_hidden_units)
         ]
         shape = (num_heads, *(size // num_heads for size in sizes), outputs)
+        # Without autocast, these weights stay float32 under mixed precision, as the logits do.
         self.bilinear = self.add_weight(
             shape, keras.initializers.RandomNormal(stddev=0.01), autocast=False
         )

@@ -85,7 +85,9 @@ class Inputs(keras.layers.Layer):
         blocks = []
         projections = iter(self.projections)
         for group in self._groups:
-            block = tf.concat([pooled[index][:, :, : group.width] for index in group.tables], 1)
+            block = tf.concat(
+                [pooled[index][:, :, : group.width] for index in group.tables], axis=1
+            )
             block = _select(block, group.order)
             fields.update(zip(group.names, tf.unstack(block, axis=1), strict=True))
             if group.width != self._dim:
@@ -153,7 +155,7 @@ class Inputs(keras.layers.Layer):
             # which say what the id does in that other column.
             weight_mask = [1.0] * kind.dim + [float(field.owner is None)] * kind.linear
             parts.append(
-                tf.reduce_sum(sequence, 1, keepdims=True) * share[:, None, None] * weight_mask
+                tf.reduce_sum(sequence, axis=1, keepdims=True) * share[:, None, None] * weight_mask
             )
         return tf.concat(parts, axis=1)
 

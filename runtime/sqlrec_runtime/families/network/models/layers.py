@@ -100,4 +100,4 @@ def fields_of(inputs: ModelInputs) -> tf.Tensor:
 def pairwise_interactions(embeddings: tf.Tensor) -> tf.Tensor:
     """Σ_{i<j} v_i * v_j for each dimension, as ((Σ v)² - Σ v²) / 2 (Rendle, 2010)."""
     values = tf.cast(embeddings, tf.float32)
-    return (tf.square(tf.reduce_sum(values, 1)) - tf.reduce_sum(tf.square(values), 1)) / 2
+    return (tf.square(tf.reduce_sum(values, axis=1)) - tf.reduce_sum(tf.square(values), axis=1)) / 2

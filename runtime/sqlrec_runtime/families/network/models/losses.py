@@ -77,12 +77,15 @@ def _class_losses(
         entropies = tf.nn.sigmoid_cross_entropy_with_logits(smoothed, logits)
     else:
         truth = tf.one_hot(tf.cast(targets, tf.int32), classes)
-        # The true class's logit, less the largest of the others
-        margins = tf.reduce_sum(truth * logits, 1) - tf.reduce_max(logits - 1e9 * truth, 1)
+        # The true class's logit, less the largest of the others. Taking 1e9 off hides the true one.
+        margins = tf.reduce_sum(truth * logits, axis=1) - tf.reduce_max(
+            logits - 1e9 * truth, axis=1
+        )
         smoothed = truth * (1 - label_smoothing) + label_smoothing / classes
-        entropies = -tf.reduce_sum(smoothed * tf.nn.log_softmax(logits), 1)
+        entropies = -tf.reduce_sum(smoothed * tf.nn.log_softmax(logits), axis=1)
     if name.endswith("Hinge"):
         return tf.nn.relu(1 - margins) ** (2 if name == "SquaredHinge" else 1)
     if not gamma:
         return entropies
+    # The floor keeps the gradient of the power finite.
     return tf.maximum(1 - tf.exp(-entropies), 1e-12) ** gamma * entropies

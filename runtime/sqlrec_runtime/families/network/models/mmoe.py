@@ -2,6 +2,9 @@
 
 It predicts several labels at once. All labels share the experts, and each has a gate that mixes
 them and a tower of its own. `outputs` has the number of outputs for each label.
+
+The model takes the dict that inputs.py describes. Its `inputs["linear"]` is the bias plus any
+first-order terms, Σ w_i x_i.
 """
 
 from collections.abc import Sequence
@@ -30,7 +33,7 @@ class MMoE(keras.Model):
         tower_hidden_units: Sequence[int],
         **mlp: Unpack[LayerOptions],
     ) -> None:
-        super().__init__(autocast=False)
+        super().__init__(autocast=False)  # The inputs stay float32, even under mixed precision.
         self.experts = [MLP.of(hidden_units, **mlp) for _ in range(num_experts)]
         self.gates = [keras.layers.Dense(num_experts, "softmax") for _ in outputs]
         self.towers = [MLP.of(tower_hidden_units, **mlp) for _ in outputs]

@@ -104,7 +104,11 @@ class Network(keras.Model):
         if not self.kind.sides:
             return {"outputs": self.call(tables, numbers).outputs}
         user, item = self.vectors(tables, numbers)
-        return {"outputs": tf.reduce_sum(user * item, 1, keepdims=True), "user": user, "item": item}
+        return {
+            "outputs": tf.reduce_sum(user * item, axis=1, keepdims=True),
+            "user": user,
+            "item": item,
+        }
 
     def users_code(self) -> AbstractContextManager[None]:
         """Returns a context that reports exceptions as failures of the user's model, if it is one."""
@@ -151,7 +155,7 @@ class Network(keras.Model):
             if spec.optimizer:
                 self.own_optimizers.pairs.append((spec.optimizer, estimator.trainable_variables))
         if labels is None:
-            return Scored(self._logits(spec), None)
+            return Scored(self._logits(spec), losses=None)
         if spec.loss is None:
             raise self._model_error(f"gives no loss in {mode.name} mode")
         losses = tf.cast(spec.loss, tf.float32)

@@ -1,6 +1,8 @@
 """Recurrent networks: Elman's, the LSTM (Hochreiter and Schmidhuber, 1997) and the GRU (Cho et al., 2014).
 
 StackedRNN classifies rows by their sequences of ids. WindowRNN forecasts from a window of numbers.
+
+Both take the dict that inputs.py describes, whose `inputs["linear"]` is the bias b.
 """
 
 from collections.abc import Sequence
@@ -26,7 +28,7 @@ class Recurrence(keras.layers.Layer):
         portable = {} if kind == "rnn" else {"use_cudnn": False}
         layers = [
             _LAYERS[kind](size, return_sequences=depth < len(units), **portable)
-            for depth, size in enumerate(units, 1)
+            for depth, size in enumerate(units, start=1)
         ]
         self.stack = list(map(keras.layers.Bidirectional, layers)) if bidirectional else layers
         if bidirectional:
@@ -56,7 +58,7 @@ class StackedRNN(keras.Model):
         model_type: str,
         bidirectional: bool,
     ) -> None:
-        super().__init__(autocast=False)
+        super().__init__(autocast=False)  # The inputs stay float32, even under mixed precision.
         self.arguments = (tuple(stack_units), model_type, bidirectional)
         self.hidden = keras.layers.Dense(hidden_size, "relu")
         self.head = output_layer(outputs)
@@ -81,10 +83,10 @@ class WindowRNN(keras.Model):
     def __init__(
         self, outputs: int, n_in: int, n_features: int, stack_units: Sequence[int], model_type: str
     ) -> None:
-        super().__init__(autocast=False)
+        super().__init__(autocast=False)  # The inputs stay float32, even under mixed precision.
         self.window = (-1, n_in, n_features)
         self.reader = Recurrence(stack_units, model_type)
-        self.dropout = keras.layers.Dropout(0.2)
+        self.dropout = keras.layers.Dropout(rate=0.2)
         self.head = output_layer(outputs)
 
     def call(self, inputs: ModelInputs, training: bool = False) -> tf.Tensor:

@@ -66,6 +66,7 @@ class Transformer(keras.layers.Layer):
         places = tf.range(tf.shape(vectors)[1])
         distances = places[:, None] - places
         may_attend = (owners[:, :, None] == owners[:, None, :]) & (distances >= 0)
+        # 0 where an event may attend, and -1e9, which the softmax turns into 0, elsewhere
         barred = (tf.cast(may_attend, tf.float32)[:, None] - 1) * 1e9
         x = self.dropout(self.first(vectors), training=training)
         for block in self.blocks:

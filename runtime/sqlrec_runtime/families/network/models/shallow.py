@@ -14,7 +14,7 @@ class LR(keras.Model):
     """logit = b + Σ w_i x_i"""
 
     def __init__(self, outputs: int) -> None:
-        super().__init__(autocast=False)
+        super().__init__(autocast=False)  # The inputs stay float32, even under mixed precision.
 
     def call(self, inputs: ModelInputs, training: bool = False) -> tf.Tensor:
         return inputs["linear"]
@@ -24,7 +24,7 @@ class FM(keras.Model):
     """logit = b + Σ w_i x_i + Σ_{i<j} <v_i, v_j>"""
 
     def __init__(self, outputs: int) -> None:
-        super().__init__(autocast=False)
+        super().__init__(autocast=False)  # The inputs stay float32, even under mixed precision.
         # One sum would add the same to every class, which a softmax ignores.
         self.head = output_layer(outputs) if outputs > 1 else None
 
@@ -32,4 +32,4 @@ class FM(keras.Model):
         pairs = pairwise_interactions(inputs["embeddings"])
         if self.head:
             return inputs["linear"] + self.head(pairs)
-        return inputs["linear"] + tf.reduce_sum(pairs, 1, keepdims=True)
+        return inputs["linear"] + tf.reduce_sum(pairs, axis=1, keepdims=True)

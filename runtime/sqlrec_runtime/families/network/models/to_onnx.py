@@ -20,8 +20,9 @@ if TYPE_CHECKING:
     from onnx import ModelProto
     from tf2onnx.graph import Graph, Node
 
-_OPSET = 18
-_TOLERANCE = 5e-5  # Relative to the largest output, or to 1 if that is larger
+_OPSET = 18  # The version of ONNX's set of operators
+# How far ONNX's outputs may be from Keras's: relative to the largest, or to 1 if that is larger
+_TOLERANCE = 5e-5
 # Operations of common losses and activations that tf2onnx lacks. Each becomes two ONNX operations,
 # whose inputs are the argument "x", the constant "one", or the first operation's result, "step".
 _REWRITES = {

@@ -26,7 +26,7 @@ class Tower(keras.layers.Layer):
     """
 
     def __init__(self, **mlp: Unpack[MLPOptions]) -> None:
-        super().__init__(autocast=False)
+        super().__init__(autocast=False)  # The inputs stay float32, even under mixed precision.
         self.deep = MLP.of(**mlp)
 
     def build(self, side_shape: Shapes) -> None:
@@ -75,5 +75,6 @@ class TwoTower(Estimator):
         logits = tf.matmul(users, items, transpose_b=True) - log_shares
         # A row's own item is no negative, wherever else it occurs in the batch.
         is_repeat = tf.cast(codes[:, None] == codes, tf.float32) - tf.eye(tf.shape(codes)[0])
+        # Taking 1e9 off a logit removes it from the softmax.
         loss = tf.reduce_logsumexp(logits - 1e9 * is_repeat, axis=1) - (scores - log_shares)
         return EstimatorSpec(mode, logits=scores, loss=loss)

@@ -1,4 +1,8 @@
-"""Wide & Deep (Cheng et al., 2016, arXiv:1606.07792)."""
+"""Wide & Deep (Cheng et al., 2016, arXiv:1606.07792).
+
+The model takes the dict that inputs.py describes. Its `inputs["linear"]` is the bias plus any
+first-order terms, Σ w_i x_i.
+"""
 
 from typing import Unpack
 
@@ -18,7 +22,7 @@ class WideDeep(keras.Model):
     """logit = Σ w_i x_i + MLP(v_1 … v_n, numbers). CROSS columns give the wide part its products."""
 
     def __init__(self, outputs: int, **mlp: Unpack[MLPOptions]) -> None:
-        super().__init__(autocast=False)
+        super().__init__(autocast=False)  # The inputs stay float32, even under mixed precision.
         self.deep = MLP.of(**mlp)
         self.head = output_layer(outputs)
 

@@ -2,6 +2,9 @@
 
 Its compressed interaction network (CIN) multiplies the embeddings X^0 with each other, one degree
 higher in each layer. It stands beside a deep network.
+
+The model takes the dict that inputs.py describes. Its `inputs["linear"]` is the bias plus any
+first-order terms, Σ w_i x_i.
 """
 
 from collections.abc import Sequence
@@ -43,7 +46,7 @@ class XDeepFM(keras.Model):
     """logit = Σ w_i x_i + CIN(v_1 … v_n) + MLP(v_1 … v_n, numbers)"""
 
     def __init__(self, outputs: int, cin_units: Sequence[int], **mlp: Unpack[MLPOptions]) -> None:
-        super().__init__(autocast=False)
+        super().__init__(autocast=False)  # The inputs stay float32, even under mixed precision.
         self.cin = CIN(cin_units)
         self.deep = MLP.of(**mlp)
         self.head = output_layer(outputs)

@@ -109,7 +109,7 @@ class Encoding(tf.Module):
             scaled = tf.clip_by_value(tf.asinh(standard) * LINEAR_RANGE, -LIMIT, LIMIT)
             dense.append(tf.where(missing, 0.0, scaled))
             if scaler.flags_nulls:
-                dense.append(tf.cast(tf.reduce_any(missing, 1, keepdims=True), tf.float32))
+                dense.append(tf.cast(tf.reduce_any(missing, axis=1, keepdims=True), tf.float32))
         for field in encoder.indicators:
             items = self._indexes(field, field.feature.category, field.indexer, columns, count)
             places = tf.stack([items.rows, items.values], axis=1)
@@ -129,7 +129,7 @@ class Encoding(tf.Module):
                 embeddings = self.embeddings[str(self._number(source))]
                 cells.append(_cells(field, embeddings, items, count))
             embedded.append(tf.concat(cells, axis=1))
-        numbers = tf.concat(dense + lengths, 1)
+        numbers = tf.concat(dense + lengths, axis=1)
         return embedded, tf.ensure_shape(numbers, (None, self._layout.dense_width))
 
     def _items(self, columns: Tensors, source: Number | AnyCategory) -> values.Items:
@@ -209,6 +209,7 @@ class Encoding(tf.Module):
                 tf.strings.to_hash_bucket_fast(self._hashed(texts, indexer), category.buckets) + 1
             )
         texts = values.rewritten(texts, REWRITES)
+        # Any number of up to 18 digits fits into an int64.
         is_number = tf.strings.regex_full_match(texts, r"0|[1-9][0-9]{0,17}")
         last_index = indexer.size - 1  # It takes whatever is not a whole number in range.
         numbers = tf.strings.to_number(tf.where(is_number, texts, str(last_index)), tf.int64)

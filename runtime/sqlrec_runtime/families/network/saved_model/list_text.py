@@ -12,7 +12,7 @@ from sqlrec_runtime.spec.columns import Ids
 from sqlrec_runtime.spec.values import list_patterns as patterns
 from sqlrec_runtime.spec.values.list_patterns import ITEM_MARK
 
-_CODE_UNIT = r"\\u[0-9a-fA-F]{4}"
+_CODE_UNIT = r"\\u[0-9a-fA-F]{4}"  # JSON's escape for one 16-bit unit of UTF-16
 
 
 def matches(texts: tf.Tensor, pattern: str) -> tf.Tensor:

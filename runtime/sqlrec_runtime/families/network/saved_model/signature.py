@@ -61,7 +61,7 @@ class Input:
         """
         types = pa.types
         if types.is_map(kind):
-            return cls(column, "string", "map", True)
+            return cls(column, "string", "map", is_list=True)
         listed = is_list(kind)
         kind = plain(pa.nulls(0, kind.value_type if listed else kind)).type
         if types.is_time(kind):
@@ -105,7 +105,9 @@ class Input:
                 [None if key is None else f"{key}:{weight}" for key, weight in pairs], pa.string()
             )
         else:
-            items, lengths = flatten(array, None) if self.is_list else (plain(array), np.ones(0))
+            items, lengths = (
+                flatten(array, delimiter=None) if self.is_list else (plain(array), np.ones(0))
+            )
         values = self._values(items)
         if not self.is_list:
             return tf.constant(values, self.dtype)

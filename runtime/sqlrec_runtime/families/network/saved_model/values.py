@@ -18,7 +18,7 @@ from sqlrec_runtime.spec.values.list_patterns import IN_BRACKETS, ITEM_MARK
 from sqlrec_runtime.spec.values.words import WORD_REWRITES
 
 _DAY = 86_400 * 10**6  # In microseconds
-_MAX_DECIMALS = 22
+_MAX_DECIMALS = 22  # The most decimals with which a float id is written
 
 
 class Items(NamedTuple):
@@ -119,7 +119,7 @@ def calendar(microseconds: tf.Tensor) -> dict[str, tf.Tensor]:
         "year": era * 400 + year + from_march // 10,
         "month": (from_march + 2) % 12 + 1,
         "day": day_of_year - (153 * from_march + 2) // 5 + 1,
-        "weekday": (days + 3) % 7,
+        "weekday": (days + 3) % 7,  # 1970-01-01 was a Thursday.
         "hour": microseconds % _DAY // (3600 * 10**6),
     }
 

@@ -25,7 +25,8 @@ from sqlrec_runtime.scoring.outputs import prediction_columns
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.outputs import outputs_of
 
-_TOLERANCE = 1e-5
+_TOLERANCE = 1e-5  # How far the export's predictions may be from sqlrec's, relative to their scale
+# Instructions for a client, which are written into the export's description
 _NOTES = [
     "A list is a row of a matrix. Begin every row with one `padding`, and fill short rows up with "
     "more. TensorFlow Serving's batching lengthens a request's rows with its first value.",
@@ -75,8 +76,7 @@ def write_saved_model(model: NetworkScorer, folder: Path) -> None:
             for column_input, name in zip(inputs, names, strict=True)
         },
         "outputs": {
-            name: column_input.dtype.name
-            for name, column_input in signature.structured_outputs.items()
+            name: output.dtype.name for name, output in signature.structured_outputs.items()
         },
         "notes": _NOTES,
     }
@@ -101,15 +101,15 @@ def _predictions(objective: Objective, metadata: ModelMetadata, outputs: tf.Tens
     With several labels, the key `prediction` repeats the first label's column.
     """
     predictions: Tensors = {}
-    kinds = outputs_of(find_network(metadata.type), metadata, None, "prediction")
+    kinds = outputs_of(find_network(metadata.type), metadata, asked=None, column="prediction")
     for (part, columns), (name, kind) in zip(objective.parts, kinds.items(), strict=True):
         values = tf.cast(outputs[:, columns], tf.float64) + part.shift
         task = part.label.task
         is_log = part.link == "log"
         values = tf.exp(values) * part.spread if is_log else values * part.spread + part.center
         if task == "multiclass":
-            classes = tf.argmax(values, 1)
-            values = tf.reduce_max(tf.nn.softmax(values), 1)
+            classes = tf.argmax(values, axis=1)
+            values = tf.reduce_max(tf.nn.softmax(values), axis=1)
         elif task == "binary":
             classes = tf.cast(values[:, 0] >= 0, tf.int64)
             values = tf.sigmoid(values[:, 0])
@@ -139,6 +139,7 @@ def _unseen(array: pa.Array) -> pa.Array:
     """Returns one value of the column's type that training is unlikely to have met."""
     kind = array.type
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        # An arbitrary large number that fits the type
         return pa.array([2 ** min(kind.bit_width - 1, 40) - 3]).cast(kind, safe=False)
     if is_text(kind) and array.null_count < len(array):
         text = array.drop_null()[0].as_py()
@@ -163,7 +164,7 @@ def _check(
     expected = prediction_columns(
         model.objective,
         outputs,
-        outputs_of(find_network(metadata.type), metadata, None, "prediction"),
+        outputs_of(find_network(metadata.type), metadata, asked=None, column="prediction"),
     )
     loaded = tf.saved_model.load(str(folder))
     served = loaded.signatures["serving_default"](
@@ -174,7 +175,7 @@ def _check(
         if f"{name}_probability" in expected:  # A class is checked by its probability.
             continue
         expected_values = np.array(array.to_pylist(), float)
-        if not np.allclose(served[name], expected_values, _TOLERANCE, _TOLERANCE * scale):
+        if not np.allclose(served[name], expected_values, rtol=_TOLERANCE, atol=_TOLERANCE * scale):
             gap = np.abs(served[name] - expected_values).max()
             raise Error(
                 f"The exported model's {name} is off by up to {gap:.3g}, so nothing was written. "

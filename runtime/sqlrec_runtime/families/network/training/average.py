@@ -12,10 +12,10 @@ import numpy as np
 from sqlrec_runtime.families.network.training.model import NeuralModel
 from sqlrec_runtime.features.encoded import Examples
 
-STEPS_PER_SAMPLE = 8
+STEPS_PER_SAMPLE = 8  # The weights are added to the average once in so many steps.
 # Of a large table, only the most used rows are averaged. The others gather little noise.
 _MAX_ROWS = 65_536
-_COUNTED_IDS = 2**21  # The sample of ids by which those rows are chosen
+_COUNTED_IDS = 2**21  # How many ids of the training data are counted to choose those rows
 _WHOLE_TABLE_ROWS = 4096  # A table of up to so many rows is averaged whole.
 
 
@@ -52,6 +52,7 @@ class Average:
             self.state = [count + 1, *self._read()]
             return
         for mean, values in zip(means, self._read(), strict=True):
+            # This share gives the k-th sample its weight of about k².
             mean += (values - mean) * np.float32(3 / (count + 3))
         self.state[0] = count + 1
 

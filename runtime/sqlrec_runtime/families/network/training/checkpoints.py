@@ -1,13 +1,16 @@
 """Writes and restores checkpoints, from which a killed training goes on as if it had not stopped.
 
-The rows are counted and encoded again, which gives the same row numbers. The rest is here:
+A resumed training counts and encodes its data anew, which gives each id the same row of the
+embedding tables as before. In this file, a row is always such a table row. A checkpoint has the rest:
 
     <step>/dense.npz     weights, dropout's random state and the dense optimizer's state
     <step>/rows-*.npz    table rows with their slots: all, or those changed since the last checkpoint
-    <step>/best-*.npz    the best state so far, where it differs from the present one
+    <step>/best.npz      as dense.npz, for the state with the best validation loss so far
+    <step>/best-*.npz    the table rows of that best state, only where they may differ from the present
     <step>/average.npz   the running average of the weights, if there is one
     <step>/state.json    the loop's state and the checkpoints that this builds on; written last
 
+The * is the table's number and then the file's. Only a training that stops early has a best state.
 A chain is a full checkpoint and the later ones, which hold only the table rows that have changed.
 Slots are the optimizer's state for a row. The chief is the one process of a cluster that writes.
 """
@@ -32,8 +35,8 @@ from sqlrec_runtime.spec.options.shared import TrainOptions
 from sqlrec_runtime.store.arrays import packed, unpacked
 from sqlrec_runtime.store.blobs import Blobs
 
-_LONGEST_CHAIN = 16
-_UNREADABLE = (ValueError, KeyError, EOFError, zipfile.BadZipFile)
+_LONGEST_CHAIN = 16  # After so many checkpoints, the next is a full one.
+_UNREADABLE = (ValueError, KeyError, EOFError, zipfile.BadZipFile)  # What a damaged file raises
 
 
 class Sharing(Protocol):

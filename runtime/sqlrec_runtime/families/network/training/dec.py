@@ -23,7 +23,7 @@ from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.options.shared import TrainOptions
 
-_SCORED_ROWS = 16_384
+_SCORED_ROWS = 16_384  # The batch size for passes that only score
 
 
 def fit_clusters(
@@ -32,6 +32,7 @@ def fit_clusters(
     """Clusters (rows, inputs) points. Returns the encoder in ONNX, the centers, and the steps taken."""
     keras.utils.set_random_seed(train.seed)
     count, width = points.shape
+    # By default an epoch has about 32 steps, of 8 to 256 rows each.
     batch_size = min(train.batch_size or int(np.clip(count // 32, 8, 256)), count)
     batches = _batches(count, batch_size, train.seed)
     encoder = _stack(width, options.pretrain_dims, options)
@@ -42,6 +43,7 @@ def fit_clusters(
     centers = keras.Variable(first_centers, dtype="float32")
     steps += _refine(encoder, centers, points, batches, batch_size, options)
     specs = [tf.TensorSpec([None, width], tf.float32)]
+    # The conversion is checked on the first 32 points.
     graph = convert_function(lambda rows: encoder(rows), specs, [points[:32]])
     return graph, centers.numpy().astype(np.float64), steps
 
@@ -83,7 +85,7 @@ def _pretrain(
     )
     steps = options.pretrain_epochs * (len(points) // batch_size)
     meter = Meter("Training the autoencoder", steps * batch_size)
-    for done, rows in enumerate(islice(batches, steps), 1):
+    for done, rows in enumerate(islice(batches, steps), start=1):
         meter.advance(batch_size, _finite(step(points[rows]), "pretrain_lr"), done)
     return steps
 

@@ -4,6 +4,8 @@ Stored tables are a stack of layers. Layer 0, the base, has every row. A delta r
 version's files, and adds a layer with only the ids that have changed or were removed since. Pending
 ids, which are counted but have no row yet, are saved in the same layers. A layer's size is counted
 in rows.
+
+A run is one training or one online slice, and the "clock" counts the steps of all runs.
 """
 
 from contextlib import suppress
@@ -22,7 +24,7 @@ from sqlrec_runtime.features.pending import save_pending
 from sqlrec_runtime.store.stored import StoredModel
 from sqlrec_runtime.store.upload import Upload
 
-_MAX_LAYERS = 32
+_MAX_LAYERS = 32  # A save that would make more layers writes a new base.
 _MAX_OVERHEAD = 1.5  # All layers together may be this many times as large as a new base.
 _PENDING_PER_ROW = 10  # So many pending ids take about the space of one row.
 
@@ -51,14 +53,16 @@ def save_layer(
             save_rows(upload, layer, layout, tables, rows)
             save_pending(upload, layer, encoder, saved["run"])
             return sizes
-    save_rows(upload, 0, layout, tables, changed_rows(layout, tables, -1))
-    save_pending(upload, 0, encoder, -1)
+    all_rows = changed_rows(layout, tables, since_step=-1)
+    save_rows(upload, layer=0, layout=layout, tables=tables, rows=all_rows)
+    save_pending(upload, layer=0, encoder=encoder, since_run=-1)
     return [_whole_size(layout)]
 
 
 def _whole_size(layout: Layout[TableKind]) -> int:
     """Returns the size that a new base would have."""
-    return _size(layout.encoder, -1, sum(each.capacity - len(each.free) for each in layout.tables))
+    used_rows = sum(table.capacity - len(table.free) for table in layout.tables)
+    return _size(layout.encoder, since_run=-1, rows=used_rows)
 
 
 def _size(encoder: Encoder, since_run: int, rows: int) -> int:

@@ -1,8 +1,9 @@
 """Makes the batches of a training, shuffled over all rows, on a thread ahead of the steps.
 
-A batch depends only on the seed and its step number, so a resumed training, and every worker of a
-cluster, gets the same batches. Each batch comes with a `Lookup` for each embedding table, which
-lists the rows that it uses.
+A batch depends only on the seed, the number of the run (a training or an online slice) and its step
+number, so a resumed training, and every worker of a cluster, gets the same batches. Each batch
+comes with a `Lookup` for each embedding table, which lists the table rows that it uses. `Feed.rows`
+and `Examples.rows` are rows of the data instead.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Trains a network: builds the model, gives new ids their rows, runs the loop, and evicts ids.
+"""Trains a network: builds the model, gives new ids table rows, runs the loop, and evicts ids.
 
 Those steps make one run. A plain training has one run, and an online training has one for each
 slice of data, on the same tables. A warm start goes on from a stored model, its base, and a cold
@@ -67,7 +67,7 @@ from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.validation_policy import validation_policy
 
-_PROBED_ROWS = 1024
+_PROBED_ROWS = 1024  # So many training rows are scored after the last step, to check the weights.
 
 
 def set_up(settings: TrainSettings, label: Label) -> None:
@@ -149,7 +149,7 @@ class Learner:
         """Returns the model as it stands, in float32, or None before a cold start's first run."""
         if self._model is None and self._training.base is not None:
             self.layout.allocate()
-            self._model = self._first_model(None)
+            self._model = self._first_model(examples=None)
         if self._model is None or not self._bfloat16:
             return self._model
         if self._scorer is None:
@@ -222,7 +222,7 @@ class Learner:
             return {}
         model = self.new_model(targets)
         rows = len(targets.labels)
-        batch_size = min(batch_size_of(self._training, None) * train.micro_batches, rows)
+        batch_size = min(batch_size_of(self._training, replay=None) * train.micro_batches, rows)
         steps_per_epoch = math.ceil(rows / batch_size)
         plan = replace(Plan.of(train, steps_per_epoch), deadline=self._training.deadline)
         is_long = is_long_job(train, plan, steps_per_epoch, batch_size, self._job)

@@ -3,8 +3,8 @@ weights.
 
 The `Plan` of schedule.py says how many steps to take and when to check, that is, measure the
 validation loss. With patience, the first plateau goes back to the best weights and cuts the
-learning rate, and the second stops. In a cluster every process of the team runs this loop, and only
-the chief measures.
+learning rate, and the second stops. In a synchronous cluster every worker runs this loop, and only
+the chief, the first of them, measures. With parameter servers, only the chief runs it.
 """
 
 import math

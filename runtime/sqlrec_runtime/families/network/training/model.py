@@ -1,6 +1,9 @@
 """A network during training: its embedding tables with their optimizer state, and its dense Keras part.
 
 It is also a `Scorer`, so validation and metrics run on it as they do on a stored model.
+
+A field's embeddings come as cells: one vector for each example, or one for each step of a sequence.
+A run is one training or one online slice.
 """
 
 from dataclasses import dataclass, field

@@ -1,5 +1,7 @@
-"""The observers of the training loop, which watch without changing it: the log, TensorBoard and the
-profiler.
+"""The observers of the training loop, which watch without changing it: the printed loss,
+TensorBoard and the profiler.
+
+A run is one training or one online slice.
 """
 
 from collections.abc import Callable, Iterator
@@ -103,7 +105,7 @@ class _TensorBoard(Observer):
             return recorded
 
         originals = [(layer, layer.call) for layer in layers]
-        for index, (layer, call) in enumerate(originals, 1):
+        for index, (layer, call) in enumerate(originals, start=1):
             layer.call = recording(f"{index}_{type(layer).__name__}", call)
         try:
             tables = zip(self._model.tables, self._model.layout.tables, step.lookups, strict=True)

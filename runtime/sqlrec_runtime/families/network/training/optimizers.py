@@ -12,7 +12,7 @@ import tensorflow as tf
 from sqlrec_runtime.families.network.embedding.optimizers import TENSOR_OPS, update
 from sqlrec_runtime.spec.options import optimizers as specs
 
-_KERAS_NAMES = {"AdamAsync": "Adam", "Momentum": "SGD"}
+_KERAS_NAMES = {"AdamAsync": "Adam", "Momentum": "SGD"}  # Where Keras's name differs from ours
 # The least value of one option of an optimizer.
 # Below it, Keras divides 0 by 0 for a weight with no gradient, such as a dead unit's.
 # Adafactor multiplies two of its epsilons, and that product must not round to 0 in float32.

@@ -5,6 +5,9 @@ network.weights.h5         the same weights, in Keras's format
 optimizer.npz              the dense optimizers' state
 tables.json                each embedded field's shape, the stored layers' sizes, the steps so far
 tables/…, pending/…        see table_files.py and features/pending.py
+
+The dense part is everything but the embedding tables. A field is a categorical feature. A layer is
+a full save of the tables, or the changes since the save before: see deltas.py.
 """
 
 import json

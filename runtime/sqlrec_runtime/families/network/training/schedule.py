@@ -12,16 +12,16 @@ from enum import Enum, auto
 
 from sqlrec_runtime.spec.options.shared import TrainOptions
 
-_CHECKS_PER_EPOCH = 4
+_CHECKS_PER_EPOCH = 4  # The aim, within _CHECK_RANGE
 _CHECK_RANGE = (32, 512)  # The least and the most steps between two checks
-_PATIENCE = 4
+_PATIENCE = 4  # The default of train.patience
 # A run that only early stopping ends is limited to the longer of these two.
 _MAX_EPOCHS = 100
 _MIN_STEP_LIMIT = 4_000
-_STEPS_WITHOUT_VALIDATION = 50
+_STEPS_WITHOUT_VALIDATION = 50  # The length of such a run if it has no rows to validate on
 _MIN_GAIN = 1e-4  # A loss must fall by more than this to count as better.
 _MIN_GAIN_ON_A_START = 1e-3  # To beat a fitted start at the lower rate, as a share of its loss
-_RATE_CUT = 0.1
+_RATE_CUT = 0.1  # A cut multiplies the learning rate by this.
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Plan:
             return state.judge(loss, self.patience)
         if self.checks_slow_down and not state.best_updates:
             # No step has improved on the fitted start, so the lower rate gets one check to do so.
-            return state.judge(loss, 1, _MIN_GAIN_ON_A_START * state.best_loss)
+            return state.judge(loss, patience=1, least_gain=_MIN_GAIN_ON_A_START * state.best_loss)
         # An average leaves little for a lower rate to gain.
         return state.judge(loss, math.ceil(self.patience / 2) if self.averages else self.patience)
 

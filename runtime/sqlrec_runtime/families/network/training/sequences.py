@@ -4,6 +4,9 @@ Many users' histories are packed into each row of a batch, so no step is spent o
 is a softmax over all items, or over a sample of them that is drawn by popularity. An item's vector
 is its own embedding plus those of its attributes. A basket is a user's events with the same time.
 The network is in models/sasrec.py, and the stored model in ../sequences.py.
+
+`log` holds the users' events, of which `log.liked` are trained on. An event's `steps_back` is the
+number of its user's later baskets.
 """
 
 import math
@@ -30,16 +33,16 @@ from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.spec.events import Notice, Validated
 
-_EPOCHS_UNVALIDATED = 20
-_MAX_EPOCHS = 200
-_PATIENCE = 3
+_EPOCHS_UNVALIDATED = 20  # The default number of epochs without held-out events
+_MAX_EPOCHS = 200  # The default limit with them
+_PATIENCE = 3  # By default, training stops after so many validations without a gain.
 _CHECKED_SCORES = 2**26  # A validation scores about so many pairs of a user and an item,
 _LEAST_CHECKED_USERS = 1000  # but at least so many users.
-_CHECKED_BY = "ndcg@50"
+_CHECKED_BY = "ndcg@50"  # The metric that decides early stopping
 _EPOCHS_BETWEEN_CHECKS = 2
-_STEPS_BEFORE_CHECKS = 100
+_STEPS_BEFORE_CHECKS = 100  # Only the last epoch is validated before so many steps.
 _ATTRIBUTES = 16  # Only so many of an item's attributes count: those of the largest weight.
-_XLA_FROM_STEPS = 300
+_XLA_FROM_STEPS = 300  # A training that expects so many steps repays compiling with XLA.
 
 
 @dataclass(frozen=True)
@@ -119,14 +122,17 @@ class _Trainer:
             )
         # A batch has `_rows` rows of `_width` events.
         self._width = min(options.length, int(events.lengths.max()))
+        # By default an epoch has about 100 steps, of 256 to 4,096 events each.
         batch_size = context.batch_size or int(np.clip(self.targets / 100, 256, 4096))
         self._rows = max(1, batch_size // self._width)
         self._is_sampled = 0 < options.negatives < items
+        # The square root flattens the popularity, and the 1 gives every item a chance.
         popularity = np.bincount(events.items, minlength=items) ** 0.5 + 1
         self._sampling_probabilities = popularity / popularity.sum()
         dropout = options.dropout
         if dropout is None:
             events_per_item = len(events.items) / items
+            # It falls from 0.5 at 15 events for each item to 0.2 at 50.
             dropout = float(np.interp(np.log(events_per_item), np.log([15, 50]), [0.5, 0.2]))
 
         def build() -> Transformer:
@@ -136,6 +142,7 @@ class _Trainer:
 
         self._network = build()
         self._scoring = build()  # A second copy, which is given the averaged weights
+        # A token is one attribute of an item, as a row of the embedding table.
         self._tokens, self._token_weights, tokens = _attributes(log, context)
         initializer = keras.initializers.TruncatedNormal(stddev=0.02, seed=context.seed)
         self._table = keras.Variable(initializer((items + tokens, options.dim)))
@@ -190,7 +197,14 @@ class _Trainer:
         def read(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
             return [self._read(*inputs).numpy()]
 
-        return _InTraining(vectors, np.zeros(0, np.uint8), self._width, 0, self.steps, read)
+        return _InTraining(
+            vectors,
+            graph=np.zeros(0, np.uint8),
+            length=self._width,
+            epochs=0,
+            updates=self.steps,
+            network=read,
+        )
 
     def finished(self, weights: list[np.ndarray], epochs: int) -> SASRec:
         """Returns the model to store, with these weights and the network converted to ONNX."""
@@ -212,7 +226,7 @@ class _Trainer:
             return vectors
         attributes = tf.gather(table, tf.gather(self._tokens, items))
         weights = tf.gather(self._token_weights, items)[..., None]
-        return vectors + tf.reduce_sum(attributes * weights, -2)
+        return vectors + tf.reduce_sum(attributes * weights, axis=-2)
 
     def _one_step(
         self,
@@ -237,12 +251,12 @@ class _Trainer:
             table = self._table.value
             users = self._network(self._vectors(table, items), owners, training=True)
             users = tf.reshape(users, (-1, self._options.dim))
-            target_logits = tf.reduce_sum(users * self._vectors(table, targets), 1)
+            target_logits = tf.reduce_sum(users * self._vectors(table, targets), axis=1)
             logits = tf.matmul(users, self._vectors(table, candidates), transpose_b=True)
             logits -= tf.gather(corrections, candidates)
             # The target is masked among the candidates, so softplus gives the softmax's cross-entropy.
             rival_logits = tf.reduce_logsumexp(
-                tf.where(targets[:, None] == candidates, -1e9, logits), 1
+                tf.where(targets[:, None] == candidates, -1e9, logits), axis=1
             )
             loss = tf.reduce_sum(
                 tf.nn.softplus(rival_logits - target_logits) * weights

@@ -4,6 +4,8 @@ From small random embeddings, gradient descent needs epochs to find which ids go
 linear model is fitted first (families/linear.py), and becomes the network's first-order weights.
 The strongest interactions of two fields (categorical features) in its errors are factors
 (families/pair_factors.py), and each becomes one dimension of the embeddings.
+
+First-order weights are the linear part of a network: one weight for each id and each number.
 """
 
 from typing import NamedTuple

@@ -3,6 +3,9 @@
 `Trainer` has what all ways of training share: the dense optimizers and the gradients.
 `LocalTrainer` is for one process, and cluster/ has the others. The dense model is everything but
 the embedding tables.
+
+`_own_rows` and `rows` count examples of a batch, except that `lookup.rows` are the rows of an
+embedding table that the batch uses. XLA is TensorFlow's compiler.
 """
 
 import math

@@ -117,7 +117,7 @@ def _all_chunks(
 ) -> Iterator[tuple[Table, int, list[FieldRows]]]:
     """Yields each chunk to write: its table, its rows' number of blocks, and its rows."""
     for table, parts in zip(tables, rows, strict=True):
-        chunk_rows = max(1, CHUNK_BYTES // (4 * table.row_size))
+        chunk_rows = max(1, CHUNK_BYTES // (4 * table.row_size))  # A float32 has 4 bytes.
         for blocks, equally_wide in _by_blocks(layout, table, parts):
             for chunk in _chunked(equally_wide, chunk_rows):
                 yield table, blocks, chunk
