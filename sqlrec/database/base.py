@@ -178,7 +178,7 @@ def _joined(stages: list[Stage], parts: Sequence[Part] = ()) -> str:
 class Write:
     """Says which verb writes a table, and what becomes of the old rows. By default all are replaced."""
 
-    verb: str | None = None  # Such as PREDICT; None for imported rows
+    verb: str | None = None  # The statement's keyword, such as PREDICT; None for imported rows
     replace: bool = False  # The user asked to replace, so the old rows need no copy.
     append: bool = False
     # If set, only those old rows are replaced whose value in this column occurs in the new rows.
@@ -186,10 +186,14 @@ class Write:
 
     @property
     def keeps_rows(self) -> bool:
+        """Whether the write leaves some or all of the old rows in the table."""
         return self.append or self.partition_by is not None
 
     def bind(self, table: TableName, columns: list[str], existing: list[str]) -> dict[str, str]:
-        """Maps each of the new `columns` to its spelling among the table's `existing` columns."""
+        """Maps each of the new `columns` to its spelling among the table's `existing` columns.
+
+        Raises if the table lacks any of them.
+        """
         names = ColumnNames(existing)
         matches = {column: names.find(column) for column in columns}
         if missing := [column for column, match in matches.items() if match is None]:
@@ -247,7 +251,7 @@ class Database(ABC):
 
     @abstractmethod
     def query_columns(self, query: str) -> list[str]:
-        """Returns the names of a query's columns, without running the query."""
+        """Returns the names of a query's columns, without fetching its rows."""
 
     @abstractmethod
     def stage(self, query: str, path: Path) -> Stage:
@@ -266,7 +270,11 @@ class Database(ABC):
 
     @abstractmethod
     def write_table(self, table: TableName, stages: list[Stage], write: Write) -> None:
-        """Writes rows into a table, and creates it if needed. A failure leaves the old rows whole."""
+        """Writes rows into a table, and creates it if needed.
+
+        A failure leaves the old rows whole wherever the database can undo or swap a write. Some on
+        the generic path cannot, and their error then says where the rows are.
+        """
 
     def writing_together(self) -> AbstractContextManager[bool]:
         """Returns a context that undoes all of the block's writes if the block fails.

@@ -1,4 +1,9 @@
-"""ClickHouse, over HTTP through clickhouse-connect. Rows travel as Arrow, both ways."""
+"""ClickHouse, over HTTP through clickhouse-connect. Rows travel as Arrow, both ways.
+
+A column's *native* type is its type as the database itself declares it. To *stage* rows is to write
+them as Parquet for a worker process. A `Place` is a table's catalog, schema and name.
+`warehouse.py` documents the methods that are overridden here.
+"""
 
 import io
 import logging
@@ -29,6 +34,7 @@ from sqlrec.database.writers.clickhouse import ClickHouseWriter
 from sqlrec.database.writers.outgoing import OutgoingColumn, OutgoingRows
 from sqlrec_runtime.errors import Error
 
+# Timeouts in seconds, which the URL's parameters may override
 _DEFAULTS = {
     "session_timeout": 3600,  # The longest that a server allows by default
     "send_receive_timeout": 24 * 3600,
@@ -142,7 +148,7 @@ class ClickHouse(Warehouse):
             yield Answer([], changed=self._command(sql))
             return
         with closing(
-            self._client.raw_stream(sql, None, self._next_settings(), "ArrowStream")
+            self._client.raw_stream(sql, settings=self._next_settings(), fmt="ArrowStream")
         ) as response:
             stream = _Stream(response)
             try:
@@ -174,9 +180,10 @@ class ClickHouse(Warehouse):
     def _fields(self, query: str) -> list[tuple[str, str]]:
         """Returns the name and the ClickHouse type of each of a query's columns."""
         reply = self._client.raw_query(
-            f"DESCRIBE ({query}\n)", None, self._next_settings(), "ArrowStream"
+            f"DESCRIBE ({query}\n)", settings=self._next_settings(), fmt="ArrowStream"
         )
         table = pa.ipc.open_stream(reply).read_all()
+        # The first two columns of DESCRIBE are the name and the type.
         names, kinds = (table[n].cast(pa.string()).to_pylist() for n in (0, 1))
         return [(name, re.sub(r"\n *", "", kind)) for name, kind in zip(names, kinds, strict=True)]
 
@@ -232,6 +239,7 @@ class ClickHouse(Warehouse):
     @cached_property
     def _capacities(self) -> Capacities:
         ((last_year,),) = self.run("SELECT toYear(toDate32OrNull('9999-12-31'))")
+        # Only a recent server can hold the year 9999.
         return CLICKHOUSE_WITH_ALL_YEARS if last_year == 9999 else CLICKHOUSE
 
     def _load(self, place: Place, rows: OutgoingRows) -> None:

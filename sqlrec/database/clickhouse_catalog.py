@@ -6,10 +6,12 @@ from typing import Protocol
 
 from sqlrec.database.base import Description, Place, Row
 
-# Any other engine, such as Distributed or Kafka, stands for rows that are elsewhere.
+# The engines that store rows themselves. Any other, such as Distributed or Kafka, stands for rows
+# that are elsewhere.
 _OWNS_ITS_ROWS = re.compile(r"\w*MergeTree|Memory|(Tiny|Stripe)?Log")
+# Found in the name of an engine that merges rows with the same sorting key
 _MERGES_ROWS = re.compile(r"Replacing|Collapsing|Summing|Aggregating|Coalescing|Graphite")
-_TEXT = r"'(?:[^'\\]|\\.)*'"
+_TEXT = r"'(?:[^'\\]|\\.)*'"  # A string literal
 # A replicated engine's first two arguments say where its replicas meet.
 _REPLICATION = re.compile(rf"^(?:Replicated|Shared)(\w*MergeTree)\({_TEXT}, {_TEXT}(?:, )?")
 # These run each CREATE, ALTER, RENAME and DROP on all replicas. ClickHouse Cloud has both.

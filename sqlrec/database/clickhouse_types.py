@@ -67,6 +67,7 @@ def readable(kind: str) -> str:
     if name == "Date":
         return "Date32"
     if name == "DateTime":
+        # 3 is the digits of a second's fraction. Any argument is the time zone.
         return f"DateTime64({', '.join(['3', *arguments])})"
     if name in ("Dynamic", "Variant"):
         return "Nullable(String)"

@@ -20,8 +20,9 @@ from sqlrec_runtime.scratch import says_disk_is_full
 _BOILERPLATE = re.compile(
     r"\s*\(Background on this error at: \S+\)|DB-Lib error message 20018\b.*", re.DOTALL
 )
+# pip's name for a driver, where that differs from its module's
 _PACKAGE_OF_MODULE = {"psycopg2": "psycopg2-binary", "MySQLdb": "mysqlclient"}
-_SQLITE_IS_FULL = "database or disk is full"
+_SQLITE_IS_FULL = "database or disk is full"  # SQLite's error message
 _MIN_SECRET_LENGTH = 4  # Hiding a shorter secret in a message would blank out ordinary words.
 
 
@@ -67,6 +68,7 @@ class Connection:
                 ) from None
             if self._autocommit:
                 connection.execution_options(isolation_level="AUTOCOMMIT")
+            # With no_parameters, the driver does not take a % in the SQL for a placeholder.
             self._connection = connection.execution_options(no_parameters=True)
             for statement in filter(None, [self._preamble, self.traits.preamble, *self.settings]):
                 self.run(statement)

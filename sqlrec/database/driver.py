@@ -2,6 +2,8 @@
 
 A statement's rows always stream into a stage (Parquet on disk). Even a result that is only shown
 is staged first, and then read back by an in-memory DuckDB. Ctrl-C stops a running statement.
+
+A *rehearsal* is a dry run for compiling a script: its SQL runs, and is then undone.
 """
 
 import re
@@ -31,7 +33,8 @@ SETTING = re.compile(
     r"(USE|ALTER SESSION|SET(?! (LOCAL|GLOBAL|TRANSACTION|PASSWORD|STATEMENT|IDENTITY_INSERT)))\b"
 )
 RECONNECTING = "The database connection was lost, with any temporary tables. Connecting again."
-_QUERY_STARTS = ("SELECT", "WITH", "VALUES", "TABLE", "(")
+_QUERY_STARTS = ("SELECT", "WITH", "VALUES", "TABLE", "(")  # The first words of queries
+# The last word of a message such as "3 rows inserted."
 _CHANGES = {"INSERT": "inserted", "UPDATE": "updated", "DELETE": "deleted"}
 _OPENING_CHARACTERS = 4000  # How much of a statement is tokenized to find its first words
 
@@ -87,7 +90,7 @@ class DriverDatabase(SafeguardedDatabase):
         return distinct_names(self._call(lambda: self._names(query), query))
 
     def stage(self, query: str, path: Path) -> Stage:
-        outcome = self._call(lambda: self._run(query, path, None), query)
+        outcome = self._call(lambda: self._run(query, path, max_rows=None), query)
         if not isinstance(outcome, Stage):
             raise Error(NO_ROWS)
         return outcome

@@ -1,9 +1,15 @@
 """The embedded DuckDB database, which is sqlrec's default.
 
-The connection itself is always in memory. A database file is attached only while a statement runs
-(see `duckdb_file`), and data files that a query names become views (see `sqlrec.files.views`).
+The connection itself is always in memory. A database file is attached only during a statement or
+a transaction (see `duckdb_file`). Data files that a query names become views (see
+`sqlrec.files.views`).
 The modules that stage rows as Parquet and write tables are imported late, so that plain SQL need
 not wait for them.
+
+A *stage* is a query's rows in Parquet, which a worker process reads. A `Place` is a table's
+catalog, schema and name. A *rehearsal* is a dry run for compiling a script: its SQL runs, and is
+then undone. *Browsing* is a look-up for completion at the prompt. `base.py` documents the public
+methods.
 """
 
 import re
@@ -46,7 +52,10 @@ from sqlrec_runtime.spec.values.sql import distinct_names, quiet_duckdb, quote_n
 
 # For a missing table, DuckDB suggests one of its own views when nothing else is near.
 _STRAY_HINT = re.compile(r'\nDid you mean "(pg_|sqlite_|duckdb_|information_schema)[^"]*"\?')
+# The last word of a message such as "3 rows inserted."
 _CHANGES = {"INSERT": "inserted", "UPDATE": "updated", "DELETE": "deleted", "COPY": "copied"}
+# Lists each table and view: the shortest path that names it, its kind, and its columns with their
+# types
 _TABLES = """
 SELECT CASE WHEN table_catalog NOT IN (current_database(), 'temp')
             THEN [table_catalog, table_schema, table_name]
@@ -80,7 +89,7 @@ class DuckDB(SafeguardedDatabase):
 
     @classmethod
     def in_memory(cls, emit: Listener) -> "DuckDB":
-        return cls(DataSource.parse(":memory:"), 0, emit)
+        return cls(DataSource.parse(":memory:"), lock_timeout=0, emit=emit)
 
     def execute(self, sql: str, max_rows: int | None = None) -> Result:
         result = self._execute(sql, max_rows)

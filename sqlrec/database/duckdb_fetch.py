@@ -13,8 +13,8 @@ from duckdb import DuckDBPyRelation
 from sqlrec.result import Result
 from sqlrec_runtime.spec.values.sql import distinct_names
 
-_BATCH_ROWS = 65_536
-_SPILL_ABOVE_BYTES = 256 * 2**20
+_BATCH_ROWS = 65_536  # The rows that are fetched at a time
+_SPILL_ABOVE_BYTES = 256 * 2**20  # A larger result goes into a temporary file.
 _BIGNUM_HEADER_BYTES = 3
 _BIGNUM_POSITIVE_BIT = 0x80  # In the header's first byte
 
@@ -78,5 +78,5 @@ def _mapped(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> pa.Table:
             for batch in batches:
                 writer.write_batch(batch)
         file.flush()
-        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        mapping = mmap.mmap(file.fileno(), length=0, access=mmap.ACCESS_READ)
     return pa.ipc.open_stream(pa.py_buffer(mapping)).read_all()

@@ -16,10 +16,11 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.events import Listener, Notice
 from sqlrec_runtime.spec.values.sql import quote_name, quote_text
 
+# A file cannot be attached under these names.
 _RESERVED_CATALOGS = ("memory", "main", "system", "temp")
 _IN_USE = ("Could not set lock", "Unique file handle conflict")  # In DuckDB's error messages
 _QUIET_SECONDS = 2.0  # A longer wait for the file is announced to the user.
-_RETRY_SECONDS = 0.02
+_RETRY_SECONDS = 0.02  # The pause between tries to attach the file
 
 
 class SharedFile:

@@ -1,4 +1,7 @@
-"""Writes the rows of a DuckDB query into a stage (Parquet for a worker), without changing a value."""
+"""Writes the rows of a DuckDB query into a stage (Parquet for a worker), without changing a value.
+
+A stage is one file, or a folder of files called *parts*.
+"""
 
 from contextlib import nullcontext
 from dataclasses import replace
@@ -14,7 +17,7 @@ from sqlrec_runtime.data.parts import is_in_parts
 from sqlrec_runtime.spec.values.sql import distinct_names, quote_name
 
 _STAGED_CELLS = 1_000_000  # Rows times columns in one batch
-_MIN_BATCH_ROWS = 2048
+_MIN_BATCH_ROWS = 2048  # The rows in one of DuckDB's own vectors
 # Parquet would round these or cannot hold them, so they are staged as text.
 _STAGED_AS_TEXT = {
     "hugeint", "uhugeint", "bignum", "bit", "interval", "time with time zone", "uuid", "variant",

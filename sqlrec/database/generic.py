@@ -1,6 +1,9 @@
 """The generic path: any database without a class of its own, reached through its SQLAlchemy dialect.
 
 `dialects/known.py` has the traits in which some of them, such as Snowflake and Oracle, differ.
+
+A *rehearsal* is a dry run for compiling a script: its SQL runs, and is then undone. A `Place` is a
+table's catalog, schema and name.
 """
 
 import re
@@ -21,8 +24,9 @@ from sqlrec.language.dialect import is_reserved
 from sqlrec.language.syntax import Quoted
 from sqlrec_runtime.errors import Error
 
+# The statements that a rehearsal allows in a database without transactions
 _CHANGES_NO_TABLE = re.compile(r"(SELECT|WITH|SET|USE|SHOW)\b")
-_PLAIN_NAME = re.compile(r"[a-z][a-z0-9_]*")
+_PLAIN_NAME = re.compile(r"[a-z][a-z0-9_]*")  # A name that may need no quotes
 
 
 class Generic(SqlAlchemyDatabase):

@@ -2,6 +2,9 @@
 
 New rows reach the server as Parquet files, if the address names a `hive_location` that both sides
 can reach. Otherwise they are sent as text inside INSERT statements.
+
+A `Place` is a table's catalog, schema and name. `warehouse.py` and `warehouse_session.py` document
+the methods that are overridden here.
 """
 
 import json
@@ -40,7 +43,9 @@ from sqlrec.database.writers.spares import external_spare
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.events import Listener
 
+# The parameters that a hive:// address may have
 _PARAMETERS = ("auth", "hive_location", "hdfs_namenode_addr", "session.<setting>")
+# Arrow's type for each of Hive's types
 _ARROW_TYPES = {
     "BOOLEAN": pa.bool_(),
     "TINYINT": pa.int8(),
@@ -53,12 +58,13 @@ _ARROW_TYPES = {
     "DATE": pa.date32(),
     "TIMESTAMP": pa.timestamp("us"),
 }
+# Hive's types whose values the server sends as text
 _SENT_AS_TEXT = ("STRING", "VARCHAR", "CHAR", "DECIMAL", "ARRAY", "MAP", "STRUCT", "NULL")
 _TABLE_PREFIX = re.compile(r"^[^\W\d]\w*\.(?=.)")  # Hive labels a result's column table.column.
 _STATEMENT_BYTES = 4 * 2**20  # About how much text one INSERT carries
 _DEFAULT_PORT = 10000
-_MAX_POLL_SECONDS = 0.5
-_MICROSECOND_LENGTH = len("2026-01-31 23:59:59.123456")
+_MAX_POLL_SECONDS = 0.5  # The longest pause between two checks of a running statement
+_MICROSECOND_LENGTH = len("2026-01-31 23:59:59.123456")  # A timestamp's text is cut here.
 
 # Thrift would print each failure that it also raises.
 logging.getLogger("thrift").addHandler(logging.NullHandler())
@@ -115,6 +121,7 @@ class Hive(HiveqlWarehouse):
             kerberos_service_name="hive",
             retries=1,
         )
+        # The driver need not convert values, since `_parsed` does that through Arrow.
         self._cursor = self._connection.cursor(
             user, self._configuration, convert_types=False, close_finished_queries=False
         )
@@ -136,6 +143,7 @@ class Hive(HiveqlWarehouse):
         pass  # The connection takes one request at a time, so `_wait` does the cancelling.
 
     def _message(self, error: Exception) -> str:
+        # Cut off Java's stack trace or the query plan, and then remove Java's class names.
         text = re.split(r"\n\s+at [\w.$]+\(|(?<=\d);\n", str(error) or type(error).__name__)[0]
         text = re.sub(r"\b(org\.apache|java)\.[\w.]+: |Error running query: ", "", text)
         text = re.sub(r"^(\[[\w.]+\] )\1", r"\1", text)  # Spark's server gives the code twice.
@@ -181,6 +189,7 @@ class Hive(HiveqlWarehouse):
             if self._stopping.is_set():
                 self._cursor.cancel_operation()
                 self._raise_if_stopped()
+            # Each pause is a tenth of the time so far.
             time.sleep(min((time.monotonic() - started) / 10, _MAX_POLL_SECONDS))
         self._cursor._wait_to_finish()  # Nothing public gives the error of a failed statement.
 

@@ -1,6 +1,9 @@
 """The base class of the warehouses that speak HiveQL: Hive, Spark and MaxCompute.
 
 It has the catalog statements and the column types that Spark and MaxCompute took over from Hive.
+
+A `Place` is a table's catalog, schema and name. A column's *capacity* says which values it holds
+unchanged.
 """
 
 import re
@@ -30,7 +33,7 @@ class TypeForms(NamedTuple):
     declared: str  # The type of the table's column
 
 
-AS_TEXT = TypeForms("VARCHAR", "STRING")
+AS_TEXT = TypeForms("VARCHAR", "STRING")  # For a type that HiveQL lacks
 # For each of DuckDB's types, the fields of its TypeForms
 TYPES = {
     "boolean": ("BOOLEAN", "BOOLEAN"),
@@ -51,6 +54,7 @@ TYPES = {
     "timestamp": ("TIMESTAMP", "TIMESTAMP_NTZ"),
     "timestamp with time zone": ("TIMESTAMPTZ", "TIMESTAMP"),
 }
+# Found in Spark's or Hive's error for a missing table or schema
 _MISSING = re.compile(r"(TABLE_OR_VIEW|SCHEMA)_NOT_FOUND|Table not found|Database does not exist")
 # The name of a struct's field that SQL takes only in quotes. DESCRIBE leaves them out.
 _ODD_FIELD = re.compile(r"(?<=[<,])((?![A-Za-z_]\w*:)[^<>,:`()]+)(?=:)", re.ASCII)
@@ -96,7 +100,7 @@ class HiveqlWarehouse(Warehouse):
             self.run(sql)
 
     def _names(self, query: str) -> list[str]:
-        with self._answer(self._limited(query, 0), None) as answer:
+        with self._answer(self._limited(query, rows=0), max_rows=None) as answer:
             return [column.name for column in answer.columns]
 
     def _describe(self, place: Place) -> Description | None:

@@ -26,8 +26,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 from sqlrec_runtime.errors import Error
 
-_POLL_SECONDS = 0.05
-_STOP_SECONDS = 30
+_POLL_SECONDS = 0.05  # The pause between two checks of a lock or a file
+_STOP_SECONDS = 30  # The longest that `leave` waits for Spark to stop
 
 
 class LocalSpark:

@@ -2,6 +2,8 @@
 
 Each SQL statement runs as a job. Rows travel as Arrow through the *tunnel*, MaxCompute's service
 for uploads and downloads.
+
+A `Place` is a table's catalog, schema and name. MaxCompute's *projects* take the place of schemas.
 """
 
 import re
@@ -32,9 +34,11 @@ from sqlrec.database.writers.outgoing import OutgoingRows
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.events import Listener
 
+# The parameters that a maxcompute:// address may have
 _PARAMETERS = ("curr_project", "scheme", "tunnel_endpoint")
+# Captures the name and value of SET name = value
 _SET = re.compile(r"(?is).*?\bSET\s+([\w.]+)\s*=\s*(.*?)\s*")
-_USE = re.compile(r"(?is).*?\bUSE\s+`?(\w+)`?\s*")
+_USE = re.compile(r"(?is).*?\bUSE\s+`?(\w+)`?\s*")  # Captures the project of USE project
 # Hints are a job's settings. These are only for sqlrec's own statements. The user's statements
 # follow the project's settings and the user's SET.
 _OWN_HINTS = {
@@ -128,6 +132,7 @@ class MaxCompute(HiveqlWarehouse):
             yield Answer([])
         elif self._is_query(sql):
             tunnel = InstanceTunnel(self._odps, project=self._project)
+            # With a limit, the tunnel would cut a long result short.
             download = tunnel.create_download_session(self._job(sql), limit=False)
             columns = list(map(column_of, download.schema.columns))
             count = download.count if max_rows is None else min(download.count, max_rows + 1)
@@ -149,6 +154,7 @@ class MaxCompute(HiveqlWarehouse):
             if self._stopping.is_set():
                 job.stop()
                 self._raise_if_stopped()
+            # Each pause is a tenth of the time so far, and at most a second.
             time.sleep(min((time.monotonic() - started) / 10, 1))
         job.wait_for_success()
         return job

@@ -51,6 +51,7 @@ def join_timestamp_parts(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordB
     for index, kind in enumerate(schema.types):
         if pa.types.is_timestamp(kind) and pa.types.is_struct(arrays[index].type):
             seconds, nanoseconds = arrays[index].flatten()
+            # Microseconds since 1970
             ticks = pc.add(pc.multiply(seconds, 10**6), pc.divide(nanoseconds, 1000))
             arrays[index] = ticks.cast(pa.timestamp("us"))
     return pa.record_batch(arrays, schema.names)

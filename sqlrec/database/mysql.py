@@ -1,4 +1,8 @@
-"""MySQL and MariaDB, through PyMySQL. Rows are streamed as text, which Arrow parses."""
+"""MySQL and MariaDB, through PyMySQL. Rows are streamed as text, which Arrow parses.
+
+A *stage* is a query's rows in Parquet, which a worker process reads. A column's *native* type is
+its type as the database itself declares it.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -21,7 +25,8 @@ from sqlrec.database.staging import DECIMAL_TEXT, MAX_DECIMAL_DIGITS, Column, py
 from sqlrec.database.writers.mysql import HIDDEN_KEY, MySQLWriter
 from sqlrec_runtime.errors import Error
 
-_BINARY_CHARSET = 63
+_BINARY_CHARSET = 63  # MySQL's id of the character set of bytes
+# The declared type for each code of an integer field
 _INTEGERS = {
     FIELD_TYPE.TINY: "TINYINT",
     FIELD_TYPE.SHORT: "SMALLINT",
@@ -39,10 +44,10 @@ _PLAIN_TYPES = {
     FIELD_TYPE.NULL: (pa.string(), "TEXT"),
 }
 _DUPLICATE_NAME = 1060  # MySQL's error number for a subquery with two columns of one name
-_MYSQL_DECIMAL_DIGITS = 65
-_MAX_SECOND_DIGITS = 6
+_MYSQL_DECIMAL_DIGITS = 65  # The most digits of a DECIMAL
+_MAX_SECOND_DIGITS = 6  # The most digits of a second's fraction
 _BYTES_PER_CHARACTER = 4  # In utf8mb4
-_MAX_VARCHAR_CHARACTERS = 255
+_MAX_VARCHAR_CHARACTERS = 255  # A longer text column is declared as LONGTEXT.
 _MAX_ROWS_TO_DRAIN = 1000  # A query with more unread rows than this is killed instead.
 
 
@@ -55,6 +60,7 @@ class MySQL(SqlAlchemyDatabase):
         return Connection(source.url, charset="utf8mb4", connect_timeout=15)
 
     def stage(self, query: str, path: Path) -> Stage:
+        """Stages a query, and adds to each text column's native type the collation to keep."""
         stage = super().stage(query, path)
         native = stage.native or {}
         texts = [name for name, kind in native.items() if kind.startswith(("VARCHAR", "LONGTEXT"))]

@@ -1,4 +1,8 @@
-"""PostgreSQL, through psycopg. Rows travel by COPY in both directions."""
+"""PostgreSQL, through psycopg. Rows travel by COPY in both directions.
+
+A `Place` is a table's catalog, schema and name. `sqlalchemy.py` and `driver.py` document the
+methods that are overridden here.
+"""
 
 import re
 import uuid
@@ -23,6 +27,7 @@ from sqlrec.result import Result
 from sqlrec_runtime.errors import Error
 
 _CHUNK_BYTES = 4 * 2**20  # How much of COPY's output is parsed at a time
+# Captures the name of USE "name" or USE name
 _USE = re.compile(r'\s*USE\s+(?:"([^"]+)"|([\w$-]+))\s*', re.IGNORECASE)
 # The settings under which the server writes values as `postgres_text` expects them
 _FORMATS = ("DateStyle = ISO", "bytea_output = hex", "extra_float_digits = 3")
@@ -49,6 +54,7 @@ class Postgres(SqlAlchemyDatabase):
             connect_timeout=15,
             client_encoding="utf8",
             application_name="sqlrec",
+            # No prepared statements, which a connection pooler may not support
             prepare_threshold=None,
         )
 

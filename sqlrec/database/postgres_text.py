@@ -1,4 +1,7 @@
-"""Parses the text in which PostgreSQL sends values, from COPY or from a result, into Arrow arrays."""
+"""Parses the text in which PostgreSQL sends values, from COPY or from a result, into Arrow arrays.
+
+A column's *native* type is its type as the database itself declares it.
+"""
 
 import re
 
@@ -10,6 +13,7 @@ from pyarrow import csv
 from sqlrec.database.staging import DECIMAL_TEXT, MAX_DECIMAL_DIGITS, Column
 from sqlrec_runtime.errors import Error
 
+# Arrow's type for each of PostgreSQL's types that has one
 _TYPES = {
     "boolean": pa.bool_(),
     "smallint": pa.int16(),
@@ -50,6 +54,7 @@ def read_csv(data: bytes | bytearray, columns: list[Column]) -> list[pa.Array]:
     types = [column.type if _is_number(column.type) else pa.string() for column in columns]
     table = csv.read_csv(
         # The skipped line keeps the first value from being taken for a byte-order mark.
+        # The block is larger than the data with that line, so all is parsed in one piece.
         pa.BufferReader(pa.py_buffer(b"\n" + data)),
         csv.ReadOptions(
             use_threads=False, block_size=len(data) + 2, column_names=names, skip_rows=1

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, quote, urlencode
 
 from sqlrec_runtime.errors import Error
 
-_SQLITE_HEADER = b"SQLite format 3\0"
+_SQLITE_HEADER = b"SQLite format 3\0"  # The first bytes of every SQLite file
 # SQLFlow wrote MySQL addresses as Go's driver does: user:password@tcp(host:port)/database?query
 _GO_ADDRESS = re.compile(r"(?:([^:@]*)(?::(.*))?@)?tcp\(([^()]*)\)/([^?]*)(?:\?(.*))?", re.DOTALL)
 # Parameters that only Go's driver knows. They are dropped.
@@ -34,10 +34,16 @@ DUCKDB = DatabaseKind("sqlrec.database.duckdb:DuckDB", ("duckdb",))
 SQLITE = DatabaseKind("sqlrec.database.sqlite:SQLite", ("sqlite", "sqlite+pysqlite"))
 GENERIC = DatabaseKind("sqlrec.database.generic:Generic")
 SPARK = DatabaseKind(
-    "sqlrec.database.spark_executors:DistributedSpark", ("spark", "sc"), (), "pyspark", "spark"
+    "sqlrec.database.spark_executors:DistributedSpark",
+    ("spark", "sc"),
+    driver="pyspark",
+    extra="spark",
 )
 CLICKHOUSE = DatabaseKind(
-    "sqlrec.database.clickhouse:ClickHouse", ("clickhouse",), (), "clickhouse_connect", "clickhouse"
+    "sqlrec.database.clickhouse:ClickHouse",
+    ("clickhouse",),
+    driver="clickhouse_connect",
+    extra="clickhouse",
 )
 DATABASES = (
     DUCKDB,
@@ -45,22 +51,22 @@ DATABASES = (
     DatabaseKind(
         "sqlrec.database.postgres:Postgres",
         ("postgresql", "postgres"),
-        ("postgresql+psycopg", "postgresql+psycopg"),
-        "psycopg",
-        "postgres",
+        backends=("postgresql+psycopg", "postgresql+psycopg"),
+        driver="psycopg",
+        extra="postgres",
     ),
     DatabaseKind(
         "sqlrec.database.mysql:MySQL",
         ("mysql", "mariadb"),
-        ("mysql+pymysql", "mariadb+pymysql"),
-        "pymysql",
-        "mysql",
+        backends=("mysql+pymysql", "mariadb+pymysql"),
+        driver="pymysql",
+        extra="mysql",
     ),
     SPARK,
-    DatabaseKind("sqlrec.database.hive:Hive", ("hive",), (), "impala", "hive"),
+    DatabaseKind("sqlrec.database.hive:Hive", ("hive",), driver="impala", extra="hive"),
     CLICKHOUSE,
     DatabaseKind(
-        "sqlrec.database.maxcompute:MaxCompute", ("maxcompute",), (), "odps", "maxcompute"
+        "sqlrec.database.maxcompute:MaxCompute", ("maxcompute",), driver="odps", extra="maxcompute"
     ),
 )
 
@@ -143,9 +149,9 @@ def _standard_url_rest(rest: str) -> str:
 
 def _from_go_address(address: re.Match[str]) -> str:
     user, password, host, database, query = (part or "" for part in address.groups())
-    login = quote(user, "")
+    login = quote(user, safe="")
     if password:
-        login += f":{quote(password, '')}"
+        login += f":{quote(password, safe='')}"
     url = f"{host}/{database}"
     if login:
         url = f"{login}@{url}"

@@ -2,6 +2,9 @@
 
 This class runs SQL and moves rows through this process. Its subclass in `spark_executors` adds
 the work that runs on Spark's own executors.
+
+A `Place` is a table's catalog, schema and name. A column's *native* type is its type as the
+database itself declares it.
 """
 
 import re
@@ -41,8 +44,8 @@ for _name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
 
 # How long to retry a request. By default PySpark goes on for ten minutes.
 _RETRY_ONCE = DefaultPolicy(max_retries=1)
-_RETRY_FOR_HALF_A_MINUTE = DefaultPolicy(max_retries=9, max_backoff=5000)
-# Arrow or Parquet lacks these, so they travel as text.
+_RETRY_FOR_HALF_A_MINUTE = DefaultPolicy(max_retries=9, max_backoff=5000)  # In milliseconds
+# Finds, in the text of a Spark type, any type that Arrow or Parquet lacks. Those travel as text.
 _AS_TEXT = re.compile(r"(^|[<,:])(void|interval |variant|time\(|geo(metry|graphy)\()")
 
 

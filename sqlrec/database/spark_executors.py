@@ -1,4 +1,4 @@
-"""Lets Spark's executors stage a query (write it as Parquet for a worker) and score rows.
+"""Lets Spark's executors stage a query (write it as Parquet for sqlrec) and score rows.
 
 No row passes through this process. The functions that run on the executors are in the runtime's
 `tasks/scoring/executor.py`. Columns are renamed c0, c1 and so on while they are there.
@@ -36,13 +36,14 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec import events
 from sqlrec_runtime.spec.values.sql import distinct_names
 
-# Small row groups, since a reader holds a whole one in memory
+# Options of Spark's Parquet writer. Row groups are small, since a reader holds one in memory.
 _PARQUET = {
     "parquet.block.size": 32 * 2**20,
     "parquet.block.row.count.limit": 2**17,
     "compression": "snappy",
 }
-_TIMESTAMPS = "spark.sql.parquet.outputTimestampType"
+_TIMESTAMPS = "spark.sql.parquet.outputTimestampType"  # The name of a Spark setting
+# Found in Spark's error when one of its Python processes has died
 _LOST_WORKER = re.compile(r"Python worker exited unexpectedly|PythonWorkerFactory\.create")
 # The name of a file that Spark writes, with the number of its task and its number within that task
 _PART = re.compile(r"part-(\d+)-.*\bc(\d+)\.snappy\.parquet")
@@ -135,7 +136,9 @@ class DistributedSpark(Spark):
         """Runs a function of `tasks/scoring/executor.py` once, and returns the answers that it yields."""
 
         def work(spark: SparkSession) -> list[bytes]:
-            frame = spark.range(0, 1, 1, 1).mapInArrow(_as_udf(function), "answer binary")
+            frame = spark.range(start=0, end=1, step=1, numPartitions=1).mapInArrow(
+                _as_udf(function), "answer binary"
+            )
             return [bytes(row.answer) for row in frame.collect()]
 
         return self.with_session(work)

@@ -50,7 +50,7 @@ def _wait_until_unused(users: int, jvm_status: Callable[[], int | None]) -> None
     waiting = threading.Thread(target=fcntl.flock, args=(users, fcntl.LOCK_EX), daemon=True)
     waiting.start()
     while waiting.is_alive() and jvm_status() is None:
-        waiting.join(0.2)
+        waiting.join(timeout=0.2)
 
 
 def _defaults(folder: Path) -> dict[str, str]:

@@ -2,6 +2,9 @@
 
 It handles transactions, reconnecting, and finding tables in the catalog. A subclass reads rows
 through its own driver, and names the `TableWriter` that writes its tables.
+
+A `Place` is a table's catalog, schema and name. A *rehearsal* is a dry run for compiling a script:
+its SQL runs, and is then undone. A statement's *opening* is its first three words, in capitals.
 """
 
 import re
@@ -35,6 +38,7 @@ from sqlrec.result import Result
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.events import Listener
 
+# Matches the opening of a statement that begins or ends a transaction
 _TRANSACTION = re.compile(r"(BEGIN|START TRANSACTION|COMMIT|END|ROLLBACK)\b(?! TO\b)")
 # These can be rolled back even in a database such as MySQL, where CREATE, ALTER and DROP commit.
 _CAN_ROLL_BACK = re.compile(
@@ -144,6 +148,7 @@ class SqlAlchemyDatabase(DriverDatabase):
             for schema in self._schemas():
                 is_qualified = schema and schema != self._current_schema()
                 views = self.views(schema)
+                # None for the name asks for all tables of the schema.
                 by_table = self.connection.traits.columns(self.connection.opened, schema, None)
                 for name, columns in sorted(by_table.items()):
                     path = [str(schema), name] if is_qualified else [name]

@@ -36,6 +36,8 @@ class SQLite(SqlAlchemyDatabase):
 
     def _open(self, source: DataSource, lock_timeout: float) -> Connection:
         url = source.url or sa.URL.create("sqlite", database=str(source.path or ":memory:"))
+        # Statements may run on another thread than the one that connected, so that Ctrl-C can stop
+        # them.
         return Connection(url, timeout=lock_timeout, check_same_thread=False)
 
     @contextmanager
@@ -68,6 +70,7 @@ class SQLite(SqlAlchemyDatabase):
         driver = self.connection.driver
         driver.execute(f"CREATE TEMPORARY VIEW {view} AS {query}")
         try:
+            # Each row starts with the position, the name and the type.
             return [row[1:3] for row in driver.execute(f"PRAGMA temp.table_info({view})")]
         finally:
             driver.execute(f"DROP VIEW {view}")

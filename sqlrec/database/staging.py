@@ -35,6 +35,7 @@ DECIMAL_TEXT = pa.large_string()
 # A Parquet row group ends at whichever of these limits it reaches first.
 _GROUP_BYTES = 32 * 2**20
 _GROUP_ROWS = 131_072
+# Splits a decimal's text at its point, and drops its sign and leading zeros
 _DECIMAL = r"^-?0*(?P<whole>\d*)\.?(?P<fraction>\d*)$"
 MAX_DECIMAL_DIGITS = 38  # The widest decimal that both Arrow's decimal128 and DuckDB hold
 _MAX_EXACT_INTEGER = 2**53  # A float64 holds every integer up to this one.
@@ -122,6 +123,7 @@ def write_batches(
 
     A stage is read a few times and then removed, so it is written for speed, not size. Text is
     stored as a dictionary however many values it has, since the feature encoder works on that form.
+    `store_schema` says whether Arrow's own schema is saved in the file beside Parquet's.
     """
     texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
     open_writer = partial(
@@ -134,7 +136,11 @@ def write_batches(
         write_statistics=[name for name in schema.names if name not in texts],
         store_schema=store_schema,
     )
-    with ExitStack() as files, writing_parts(path) as new_part, ThreadPoolExecutor(1) as pool:
+    with (
+        ExitStack() as files,
+        writing_parts(path) as new_part,
+        ThreadPoolExecutor(max_workers=1) as pool,
+    ):
         single_file = None if is_in_parts(path) else files.enter_context(open_writer(path))
 
         def write(number: int, group: pa.Table) -> None:
@@ -152,7 +158,7 @@ def write_batches(
             writing = pool.submit(write, number, group)
         writing.result()
         if number < 0 and single_file is None:
-            write(0, schema.empty_table())
+            write(number=0, group=schema.empty_table())
     pa.default_memory_pool().release_unused()
 
 

@@ -10,7 +10,8 @@ from sqlrec.language.dialect import tokens_of
 from sqlrec.language.tables import tables_named
 from sqlrec_runtime.errors import Error
 
-# These two match a statement in the form that `TemporaryTables._words` gives it.
+# These two match a statement in the form that `TemporaryTables._words` gives it. They capture the
+# name of a new temporary table or view, and the old and the new name of a renamed table.
 _CREATED = re.compile(
     r"^CREATE (?:\w+ ){0,3}?TEMP(?:ORARY)? (?:TABLE|VIEW) (?:IF NOT EXISTS )?(?:\S+ \. )?(\S+)"
     r"|^SELECT .* INTO TEMP(?:ORARY)? (?:TABLE )?(\S+)"

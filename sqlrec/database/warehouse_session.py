@@ -73,7 +73,7 @@ class WarehouseSession(DriverDatabase):
         """Runs one of sqlrec's own statements, and returns all its rows."""
         if not self._unstoppable.locked():
             self._raise_if_stopped()
-        with self._translating_errors(), self._answer(sql, None) as answer:
+        with self._translating_errors(), self._answer(sql, max_rows=None) as answer:
             rows: list[Row] = []
             for batch in answer.batches:
                 rows += zip(*(array.to_pylist() for array in batch), strict=True)

@@ -16,12 +16,17 @@ def escapes_quotes(text: Path, separator: str) -> bool:
     """
     if not text.stat().st_size:
         return False
-    mark = re.escape(separator)
-    opening = rf'(?:^|(?<=[{mark} ]))"'
-    closing = rf'" *+(?={mark}|$)'
+    sep = re.escape(separator)
+    opening = rf'(?:^|(?<=[{sep} ]))"'
+    closing = rf'" *+(?={sep}|$)'
+    # Each of these matches the text for as long as its quotes are well-formed: the first if inner
+    # quotes are doubled, and the second if they may be escaped.
     if_doubled = rf'(?:[^"]++|{opening}(?:[^"]++|"")*+{closing})*+'
     if_escaped = rf'(?:[^"\\]++|\\.|{opening}(?:[^"\\]++|\\.|"")*+{closing})*+'
-    with text.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+    with (
+        text.open("rb") as file,
+        mmap.mmap(file.fileno(), length=0, access=mmap.ACCESS_READ) as content,
+    ):
         if content.find(b'\\"') < 0:
             return False
         return _readable_length(if_escaped, content) > _readable_length(if_doubled, content)
@@ -34,12 +39,15 @@ def _readable_length(pattern: str, content: mmap.mmap) -> int:
 
 
 def without_escapes(text: str, separator: str) -> str:
-    """Returns the text with each cell that has a backslash in quotes, and inner quotes doubled."""
-    mark = re.escape(separator)
-    quoted = rf' *"(?P<quoted>(?:[^"\\]++|\\.|"")*+)" *?(?={mark}|$)'
-    bare = rf"(?P<bare>(?:[^{mark}\n\\]++|\\.)++)"
+    """Returns the text as standard CSV.
+
+    Each cell that has a backslash is unescaped and put in quotes, with inner quotes doubled.
+    """
+    sep = re.escape(separator)
+    quoted = rf' *"(?P<quoted>(?:[^"\\]++|\\.|"")*+)" *?(?={sep}|$)'
+    bare = rf"(?P<bare>(?:[^{sep}\n\\]++|\\.)++)"
     # Other backslashes stay: \N is NULL, and \d may be a part of a path.
-    escape = re.compile(rf'\\(["\\\n{mark}])|"(")')
+    escape = re.compile(rf'\\(["\\\n{sep}])|"(")')
 
     def plain(cell: re.Match[str]) -> str:
         if "\\" not in cell[0]:

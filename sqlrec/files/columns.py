@@ -22,12 +22,13 @@ from sqlrec.files.spelling import must_stay_as_written
 from sqlrec_runtime.errors import Error, count_of, listing, suggest
 from sqlrec_runtime.spec.values.sql import quote_name
 
-_SAMPLE_ROWS = 200
+_SAMPLE_ROWS = 200  # The first rows, from which a type is proposed
+# The kinds of cell in each family
 _FAMILIES = {"number": NUMBERS, "date": DATES, "time": {"time"}, "boolean": {"boolean"}}
 # If every cell is proven to be plain, these types print each value as it was written.
 _KEEP_THEIR_SPELLING = ("BIGINT", "DATE")
-_PLAIN_FLOAT = r"-?(0|[1-9]\d{0,14})(\.\d+)?(e-\d\d?)?"
-_UNNAMED = re.compile(r"column\d+")
+_PLAIN_FLOAT = r"-?(0|[1-9]\d{0,14})(\.\d+)?(e-\d\d?)?"  # Such as -12.5 or 1e-05
+_UNNAMED = re.compile(r"column\d+")  # The name that a column without a heading gets
 _SERIAL_DAY = re.compile(r"[34]\d{4}([.,]\d+)?")  # A spreadsheet's number for a day of 1982 to 2036
 # If this share of a column is dates or fractions, a stray word is an error, and does not make it text.
 _CLEAR_MAJORITY = 0.75
@@ -82,21 +83,21 @@ def _typed(columns: list[Column], samples: dict[str, list[str]]) -> dict[str, st
     chosen: dict[str, str] = {}
     marks: set[str] = set()
     for column in columns:
-        kind = proposed[column.cell]
+        sql_type = proposed[column.cell]
         sample = samples[column.cell]
         is_proven = column.cell in proven
-        cast = f"CAST({column.cell} AS {kind})"
-        if kind == "VARCHAR":
+        cast = f"CAST({column.cell} AS {sql_type})"
+        if sql_type == "VARCHAR":
             chosen[column.cell] = cast if is_proven else column.text
             continue
         _warn_of_serial_days(column, sample)
-        if is_proven and kind in _KEEP_THEIR_SPELLING:
+        if is_proven and sql_type in _KEEP_THEIR_SPELLING:
             chosen[column.cell] = cast
-        elif must_stay_as_written(column, kind if is_proven else None):
+        elif must_stay_as_written(column, sql_type if is_proven else None):
             chosen[column.cell] = column.text
         elif is_proven:
             chosen[column.cell] = cast
-            if kind == "DOUBLE":
+            if sql_type == "DOUBLE":
                 marks.add("point")
     return chosen | _examine([column for column in columns if column.cell not in chosen], marks)
 
@@ -132,24 +133,24 @@ def _propose(column: Column, values: list[str]) -> str:
 
 def _prove(columns: list[Column], proposed: dict[str, str]) -> set[str]:
     """Returns the columns in which every cell is the plain spelling of the proposed type."""
-    tests = {cell: _is_plain(cell, kind) for cell, kind in proposed.items() if kind}
+    tests = {cell: _is_plain(cell, sql_type) for cell, sql_type in proposed.items() if sql_type}
     proofs = ", ".join(["count(*)", *(f"bool_and({test})" for test in tests.values())])
     _, *passed = columns[0].reading.run(f"SELECT {proofs} FROM {columns[0].source}")[0]
     return {cell for cell, is_plain in zip(tests, passed, strict=True) if is_plain is not False}
 
 
-def _is_plain(cell: str, kind: str) -> str:
-    """Returns the SQL condition that a cell can be cast to the type `kind` without any cleaning."""
-    if kind == "VARCHAR":
+def _is_plain(cell: str, sql_type: str) -> str:
+    """Returns the SQL condition that a cell can be cast to `sql_type` without any cleaning."""
+    if sql_type == "VARCHAR":
         # Plain text is ASCII on one line, with no space or control character at its ends.
         ends = f"ends_with({cell}, ' ') OR ends_with({cell}, chr(9)) OR contains({cell}, chr(10))"
         return f"NOT ({cell} < '!' OR {ends} OR strlen({cell}) != length({cell}))"
-    if kind == "DOUBLE":
+    if sql_type == "DOUBLE":
         # A double has at most 17 digits, and the point makes 18 characters.
         digits = f"strlen(ltrim(split_part({cell}, 'e', 1), '-0.'))"
         short = f"CASE WHEN strlen({cell}) <= 18 THEN true ELSE {digits} <= 18 END"
         return f"{matches(cell, _PLAIN_FLOAT)} AND {short}"
-    return f"CAST(TRY_CAST({cell} AS {kind}) AS VARCHAR) IS NOT DISTINCT FROM {cell}"
+    return f"CAST(TRY_CAST({cell} AS {sql_type}) AS VARCHAR) IS NOT DISTINCT FROM {cell}"
 
 
 def _examine(columns: list[Column], marks: set[str]) -> dict[str, str]:

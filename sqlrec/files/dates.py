@@ -2,6 +2,9 @@
 
 The parsing itself is the runtime's `read_dates`, which is registered as a function in DuckDB. So
 dates in a file are read by the same rule as text dates anywhere else.
+
+A cell's *kind* is what it looks like (see `kinds.py`). In the SQL here, t is a cell as written, and
+v is that cell with ASCII digits. A *misfit* is a cell that is not a date in some order.
 """
 
 from collections.abc import Iterator
@@ -16,7 +19,7 @@ from sqlrec_runtime.data.dates import TextDates, read_dates
 from sqlrec_runtime.spec.values.date_shapes import DATE_ORDERS, ZONE, DateOrder
 
 _AMBIGUOUS = {"year last", "short year"}  # The kinds of cell that do not show their order
-_BATCH_CELLS = 100_000
+_BATCH_CELLS = 100_000  # The distinct cells that are parsed at a time
 
 
 def possible_orders(column: Column) -> set[DateOrder]:

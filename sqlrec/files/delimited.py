@@ -26,7 +26,7 @@ from sqlrec.files.options import Unclear
 from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.spec.values.sql import quote_text
 
-_HEAD_ROWS = 200
+_HEAD_ROWS = 200  # The rows of the head, beyond any --header-row or --first-row
 _FOOTER_ROWS = 10  # How many of the last rows may be footers
 _QUOTE_CHECK_COLUMNS = 400  # How many columns are searched for stray quotes
 _SPARE_CELLS = 4  # A row may have this many empty cells beyond the header's.

@@ -20,8 +20,9 @@ from sqlrec_runtime.errors import Error
 _SEPARATORS = ("\x01", "::", "\t", ";", ",", "|")
 _IN_PROSE = ",; "  # The separators that also occur in ordinary text
 _HINT = re.compile(r'"?sep=(.)"?\s*')  # Excel's first line that names the separator
-_SAMPLE_ROWS = 9  # The rows whose values decide between a comma and a bar
+_SAMPLE_ROWS = 9  # The number of rows whose values decide between a comma and a bar
 UNIT_SEPARATOR = "\x1f"  # Stands in for a separator that a parser cannot take
+# The longest line for DuckDB in bytes, and the longest cell for Python in characters
 MAX_LINE = 16_000_000
 csv.field_size_limit(max(MAX_LINE, csv.field_size_limit()))
 
@@ -84,6 +85,7 @@ def _is_split_by_spaces(head: list[str]) -> bool:
     """Whether the lines are rows of values between spaces, and not one column of texts or timestamps."""
     rows = [line.split() for line in head[1:] if line.strip() and kind_of(line.strip()) == "text"]
     widths = {len(line.split()) for line in head}
+    # One value in each row is enough if all lines have the same three or more words.
     min_values = 1 if len(widths) == 1 and min(widths) >= 3 else 2
     return len(rows) >= len(head) / 2 and all(_count_values(row) >= min_values for row in rows)
 
@@ -98,10 +100,10 @@ def mend_quotes(path: Path, text: str, separator: str, width: int) -> Iterator[s
     Spaces around a quoted cell are removed. A quote that starts a cell but does not enclose it
     becomes a part of the cell's text, or raises an error if the cell's end is in doubt.
     """
-    mark = re.escape(separator)
-    quoted_cell = re.compile(rf' *"((?:[^"]++|"")*+)" *?(?={mark}|$)', re.S | re.M)
+    sep = re.escape(separator)
+    quoted_cell = re.compile(rf' *"((?:[^"]++|"")*+)" *?(?={sep}|$)', re.S | re.M)
     # From a quote at the start of a cell to the next separator or line end
-    opening_quote = re.compile(rf'(?:^|(?<={mark})) *("[^{mark}\n]*)', re.M)
+    opening_quote = re.compile(rf'(?:^|(?<={sep})) *("[^{sep}\n]*)', re.M)
     position = 0
     while opening := opening_quote.search(text, position):
         yield text[position : opening.start()]
@@ -136,4 +138,5 @@ def _takes_in_rows(cell: str, separator: str, width: int) -> bool:
     if separator != " " and cell.count(separator + " ") == cell.count(separator):
         return False
     starts_with_value = kind_of(lines[1].partition(separator)[0]) in VALUES
+    # Over three lines are too many for chance. Fewer must also start as a row of data would.
     return len(lines) > 3 or (starts_with_value and width > 2)

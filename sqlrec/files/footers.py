@@ -16,8 +16,9 @@ from sqlrec.files.layout import Layout
 from sqlrec.files.numbers import plain_number
 from sqlrec_runtime.spec.values.sql import quote_text
 
+# A word for a total, in several languages
 _TOTAL = r"(?i)((grand|sub) ?)?(totals?|totale|totaal|sum|summe|gesamt|suma|合计|总计|合計|итого):?"
-_UNITS = "$€£¥%"
+_UNITS = "$€£¥%"  # These may stand beside a figure.
 _MANY_TERMS = 3  # A cell seldom equals the sum of this many others by chance.
 _MAX_ROUNDING = 0.05  # The share by which a sum may differ from that of its rounded terms
 
@@ -108,6 +109,7 @@ def _fit_of(cell: str, column: str, mark: str, above: str, reading: Reading) -> 
 
     written = plain(quote_text(cell))
     numbers = f"SELECT TRY_CAST({plain(column)} AS DOUBLE) AS x FROM {above}"
+    # Huge numbers are left out, since their squares would overflow in the standard deviation.
     ((figure, decimals, total, terms, count, lowest, highest, spread),) = reading.run(
         f"SELECT TRY_CAST({written} AS DOUBLE), length(split_part({written}, '.', 2)), sum(x), "
         f"count(*) FILTER (x != 0), count(x), min(x), max(x), stddev_samp(x) "

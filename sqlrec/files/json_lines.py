@@ -2,6 +2,8 @@
 
 DuckDB detects the types. Columns whose values it might change are *retyped*: they are read as text,
 and `columns.py` then chooses their types as it does for a CSV file. The others are *settled*.
+
+A value's *kind* is what its text looks like: see `kinds.py`.
 """
 
 import re
@@ -20,8 +22,8 @@ from sqlrec_runtime.spec.values.sql import quote_name, quote_text
 
 # DuckDB would round long ids in these, guess the order of a date, or keep the quotes of a string.
 _RETYPED = ("DOUBLE", "HUGEINT", "UBIGINT", "JSON", "DATE", "TIMESTAMP", "TIME", "UUID")
-_NUMERIC = ("DOUBLE", "HUGEINT", "UBIGINT")
-_SAMPLE_ROWS = 200
+_NUMERIC = ("DOUBLE", "HUGEINT", "UBIGINT")  # Those of the retyped types that hold numbers
+_SAMPLE_ROWS = 200  # The first rows, which show whether strings hold dates or integers
 
 
 def read_json(path: Path, text: Path, reading: Reading) -> Cells:
@@ -32,9 +34,10 @@ def read_json(path: Path, text: Path, reading: Reading) -> Cells:
     call = (
         f"read_json({path_literal(text)}, compression = 'uncompressed', hive_partitioning = false"
     )
+    # With -1, DuckDB looks at every record, and never takes an object for a MAP.
     detected = f"{call}, sample_size = -1, map_inference_threshold = -1"
     try:
-        types = {name: kind for name, kind, *_ in reading.run(f"DESCRIBE FROM {detected})")}
+        types = {name: sql_type for name, sql_type, *_ in reading.run(f"DESCRIBE FROM {detected})")}
     except duckdb.InvalidInputException as error:
         malformed = re.search(r"Malformed JSON.* (\d+): ([^.]*)", str(error))
         if not malformed:
@@ -43,17 +46,23 @@ def read_json(path: Path, text: Path, reading: Reading) -> Cells:
         raise Error(f"{path}, record {record}, is not JSON ({malformed[2]}). Correct it.") from None
     except duckdb.NotImplementedException:
         described = reading.run(f"DESCRIBE FROM {detected}, ignore_errors = true)")
-        types = {name: "JSON" if "STRUCT(" in kind else kind for name, kind, *_ in described}
+        types = {
+            name: "JSON" if "STRUCT(" in sql_type else sql_type for name, sql_type, *_ in described
+        }
         reading.warn(f"{path} has nested keys that differ only in case, so objects stay JSON text.")
     flagged = {name.lower() for name in (*options.text, *options.number)}
     retyped = {name for name in types if name.lower() in flagged}
-    retyped |= {name for name, kind in types.items() if kind.partition(" WITH")[0] in _RETYPED}
+    retyped |= {
+        name for name, sql_type in types.items() if sql_type.partition(" WITH")[0] in _RETYPED
+    }
     read_as = types | dict.fromkeys(retyped, "VARCHAR")
-    for name, kind in read_as.items():
-        is_retyped_list = kind.endswith("[]") and kind[:-2] in _RETYPED
+    for name, sql_type in read_as.items():
+        is_retyped_list = sql_type.endswith("[]") and sql_type[:-2] in _RETYPED
         if is_retyped_list and _holds_ids(name, reading):
             read_as[name] = "VARCHAR[]"
-    columns = ", ".join(f"{quote_name(name)}: {quote_text(kind)}" for name, kind in read_as.items())
+    columns = ", ".join(
+        f"{quote_name(name)}: {quote_text(sql_type)}" for name, sql_type in read_as.items()
+    )
     aliases = ", ".join(f"c{index}" for index in range(len(types)))
     table = reading.new_table(f"FROM {call}, columns = {{{columns}}}) AS cells({aliases})")
     table = _with_renamed_keys(table, list(types), detected, reading)
@@ -65,14 +74,14 @@ def read_json(path: Path, text: Path, reading: Reading) -> Cells:
 
     # Strings are retyped too, if they look like dates or integers.
     sample = zip(*(cells for _, cells in islice(rows(), _SAMPLE_ROWS)), strict=True)
-    for (name, kind), values in zip(types.items(), sample, strict=False):
+    for (name, sql_type), values in zip(types.items(), sample, strict=False):
         kinds = {kind_of(value) for value in values if value}
         # BigQuery writes every integer as a string.
         are_integers = kinds == {"integer"} and "BIGINT" not in types.values()
-        if kind == "VARCHAR" and kinds and (kinds <= DATES or are_integers):
+        if sql_type == "VARCHAR" and kinds and (kinds <= DATES or are_integers):
             retyped.add(name)
     settled = frozenset(types.keys() - retyped)
-    numeric = frozenset(name for name, kind in types.items() if kind in _NUMERIC)
+    numeric = frozenset(name for name, sql_type in types.items() if sql_type in _NUMERIC)
     return Cells(path, list(types), table, rows, settled, numeric=numeric)
 
 

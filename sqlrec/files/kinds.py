@@ -9,6 +9,7 @@ import re
 from sqlrec_runtime.spec.values.date_shapes import DAY_SHAPES, date_pattern
 from sqlrec_runtime.spec.values.sql import quote_text
 
+# The white space and invisible characters that are trimmed from a cell
 PADDING = " \t\u00a0\u202f\u3000\ufeff\u200b\r\n"
 GAPS = " '\u2019\u00a0\u202f\u2009"  # The spaces and apostrophes that may separate thousands
 MINUS = "\u2212\u2013"  # The minus sign and the en dash
@@ -55,6 +56,7 @@ _KINDS = {
 }
 _COMPILED = {kind: re.compile(pattern, re.ASCII) for kind, pattern in _KINDS.items()}
 
+# The kinds that are numbers. DATES are those that are dates.
 NUMBERS = {"integer", "point or thousands", "comma or thousands", "point", "comma", "float"}
 DATES = set(DAY_SHAPES)
 VALUES = NUMBERS | DATES | {"code", "time"}  # What a column's name is unlikely to look like

@@ -18,7 +18,7 @@ from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.spec.values.sql import distinct_names
 
 _TITLE_ROWS = 30  # The header is looked for among this many rows.
-_SAMPLE_ROWS = 20  # These many rows show whether a column is typed.
+_SAMPLE_ROWS = 20  # This many rows show whether a column is typed.
 _RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")  # Ends each name in RecBole's files
 _ID = re.compile(r"(?=(.*\d){3})[A-Z\d-]{8,}|(?=.*\d)[a-f\d-]{8,}")  # A product code, or a hash
 _HEADER_FLAGS = "--header-row N (0 for none), and --first-row N if the data starts further down"
@@ -183,7 +183,8 @@ def _typed(rows: list[Row], width: int) -> list[int]:
 def _usual_length(rows: list[Row]) -> int:
     """Returns the most common number of cells in a row."""
     counts = Counter(len(cells) for _, cells in rows)
-    # Lines of one cell are titles and notes, unless they make up the file to its end.
+    # Lines of one cell are titles and notes, unless they are over 90% of the rows, or over half
+    # and include the last.
     ends_with_one_cell = len(rows[-1][1]) == 1
     max_share = 0.5 if ends_with_one_cell else 0.9
     if counts[1] <= len(rows) * max_share:

@@ -10,9 +10,9 @@ _JOINED_TO_ID = (
     "u|uu|gu|user|item|movie|product|ad|shop|store|customer|device|session|video|author|"
     "account|campaign|category|site|app|order|member|song|book|news"
 )
-_ID = re.compile(rf"(?:{_JOINED_TO_ID})?ids?")
-_LAST_WORDS = ("sku", "code")
-_WHOLE_NAMES = ("user", "item")
+_ID = re.compile(rf"(?:{_JOINED_TO_ID})?ids?")  # A word for an id: id, ids, userid and so on
+_LAST_WORDS = ("sku", "code")  # A name that ends in one of these holds ids.
+_WHOLE_NAMES = ("user", "item")  # So does a column with exactly such a name.
 _DAY_WORDS = ("date", "day", "datum", "dt", "time", "timestamp", "at")
 
 
@@ -27,7 +27,7 @@ def names_ids(name: str) -> bool:
 
 
 def mentions_ids(name: str) -> bool:
-    """Whether a name says so or has a word for an id anywhere, as user_id_hash does.
+    """Whether `names_ids` holds, or any word of the name is one for an id, as in user_id_hash.
 
     That is evidence enough for a column of whole numbers, which user_id_mean would seldom be.
     """

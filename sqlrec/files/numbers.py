@@ -9,10 +9,10 @@ from sqlrec.files.kinds import GAPS, MINUS, matches
 from sqlrec_runtime.spec.values.sql import quote_text
 
 _MARKS = {"point": ".", "comma": ","}
-_DOUBLE_DIGITS = 17  # The most that printing a double takes
-_EXACT_DIGITS = 15  # The most that a double always keeps
-_DECIMAL_DIGITS = 38
-_FLAGS = "--decimal point or --decimal comma"
+_DOUBLE_DIGITS = 17  # The most digits that printing a double takes
+_EXACT_DIGITS = 15  # The most digits that a double always keeps
+_DECIMAL_DIGITS = 38  # The most in DuckDB's DECIMAL
+_DECIMAL_HINT = "--decimal point or --decimal comma"
 ROUNDED_ID = r"\d[.,]\d+(E\+1[1-9]|e\+1[5-9])"  # Spreadsheets save a long id as 1.23457E+15.
 
 
@@ -97,7 +97,7 @@ def _decimal_mark(column: Column, marks_of_file: set[str]) -> str:
         return "point"
     elif len(marks_of_file) == 1:
         return next(iter(marks_of_file))
-    raise column.unclear(f"{column.cite(doubtful)} may be a fraction or thousands.", _FLAGS)
+    raise column.unclear(f"{column.cite(doubtful)} may be a fraction or thousands.", _DECIMAL_HINT)
 
 
 def plain_number(value: str, mark: str) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sqlrec_runtime.errors import Error, listing
 
-_SHOWN_CHARACTERS = 60
+_SHOWN_CHARACTERS = 60  # How much of a value a message shows
 
 
 @dataclass(frozen=True)

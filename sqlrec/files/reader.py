@@ -25,8 +25,8 @@ from sqlrec_runtime.scratch import locked_scratch_folder
 from sqlrec_runtime.spec.values.sql import parquet_source, quiet_duckdb, quote_text
 
 _MEMORY = "2GB"  # Beyond that, DuckDB keeps the cells on the disk.
-_MAX_WARNINGS = 20
-_PARQUET_START = b"PAR1\x15"
+_MAX_WARNINGS = 20  # Any further warnings of one read are dropped.
+_PARQUET_START = b"PAR1\x15"  # Parquet's magic bytes, and the first byte of a page header
 _SNIFFED_BYTES = 4096  # This much of a file shows whether it is empty, or JSON.
 
 
@@ -92,7 +92,7 @@ def _cells(path: Path, reading: Reading) -> Cells:
     if re.search(r"\.(nd)?jsonl?\b", path.name.lower()) or re.match(rb'(\[\s*)?{\s*"', start):
         return read_json(path, text, reading)
     reading.options.refuse("a text file", "sheet")
-    return read_delimited(path, text, reading, {})
+    return read_delimited(path, text, reading, stand_ins={})
 
 
 def _with_partitions(cells: Cells) -> Cells:

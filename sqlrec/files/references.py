@@ -11,13 +11,17 @@ _TOKEN = re.compile(
     r"""|'(?:[^']++|'')*+'|(?:"(?:[^"]++|"")*+"|\w+)(?:\.(?:"(?:[^"]++|"")*+"|\w+))*|\S)""",
     re.DOTALL,
 )
+# A table may follow these words.
 _BEFORE_TABLE = {"FROM", "JOIN", "DESCRIBE", "SUMMARIZE", "PIVOT", "UNPIVOT", "USING"}
 _FIRST_BEFORE_TABLE = {"TABLE", "DESC", "SHOW"}  # A table follows these only as the first word.
+# A statement without any of those words names no table.
 _ANY_TABLE = re.compile(rf"\b({'|'.join(_BEFORE_TABLE | _FIRST_BEFORE_TABLE)})\b", re.IGNORECASE)
+# These words end a FROM clause.
 _AFTER_TABLES = {
     "SELECT", "WHERE", "GROUP", "HAVING", "ORDER", "LIMIT", "OFFSET", "QUALIFY", "WINDOW", "UNION",
     "EXCEPT", "INTERSECT", "RETURNING", "VALUES", ";",
 }  # fmt: skip
+# After a table, these are not its alias. The empty text stands for the end.
 _NOT_AN_ALIAS = _AFTER_TABLES | {
     "", ",", ")", "JOIN", "ON", "USING", "LEFT", "RIGHT", "FULL", "INNER", "CROSS", "NATURAL",
     "ASOF", "POSITIONAL", "SEMI", "ANTI", "TABLESAMPLE",

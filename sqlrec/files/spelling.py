@@ -5,6 +5,9 @@ a price, and wrong for an id. A column gets its type unless there is evidence th
 the statement, in its name, or in how many of its cells the type would merge.
 
 In the SQL here, t is a cell as written, and v is that cell with ASCII digits: see `Column`.
+
+A cell's *kind* is what it looks like (`kinds.py`), and a column's *use* is what the statement does
+with it (`uses.py`).
 """
 
 from typing import NamedTuple

@@ -24,6 +24,7 @@ from sqlrec_runtime.spec.values.sql import quote_name, quote_text
 
 _BROWSING_BYTES = 200_000  # Completion does not wait for a larger file to be read.
 _FLAG = re.compile(r"\. (--[a-z-]+)")  # A sentence of a warning that starts with a flag
+# Lists each view's name with its SQL, and each table's name
 _CATALOG = """
 SELECT lower(view_name), sql FROM duckdb_views() WHERE NOT internal
 UNION ALL SELECT lower(table_name), '' FROM duckdb_tables()

@@ -20,13 +20,14 @@ from sqlrec.files.kinds import PADDING, VALUES, kind_of
 from sqlrec.files.options import Unclear
 from sqlrec_runtime.errors import Error, listing, suggest
 
+# The title of a sheet that probably holds notes
 _NOTES_TITLE = re.compile(
     r"\W*(read[ _-]?me|about|notes?|info(rmation)?|instructions?|help|cover|contents|legend|"
     r"licen[sc]e|metadata|description|(data[ _-]?)?dictionary)\W*",
     re.IGNORECASE,
 )
 _NOTES_ROWS = 100  # A longer sheet is data, whatever its title.
-_SENTENCE_WORDS = 4
+_SENTENCE_WORDS = 4  # A cell with this many words or more counts as a sentence.
 _LINE_BREAK = "\x1e"  # Stands in for a line break inside a cell
 
 
@@ -67,6 +68,8 @@ def _sheet_rows(path: Path, reading: Reading) -> Iterator[list[str | float]]:
         name = _choose_sheet(path, values, reading)
         for value_row, formula_row in zip(values[name], formulas[name], strict=True):
             for cell, written in zip(value_row, formula_row, strict=True):
+                # The type f is a formula. Without a saved result, its cell reads as an empty number
+                # (n).
                 if written.data_type == "f" and cell.value is None and cell.data_type == "n":
                     raise Error(
                         f"{path}, cell {written.coordinate}: the formula {written.value} has no "
@@ -127,6 +130,7 @@ def _value(cell: Cell) -> str | float:
         return ""
     if isinstance(value, datetime):
         return str(value.date() if value.time() == time() else value)
+    # A spreadsheet keeps 15 digits, so a longer number stays a float.
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
         value = int(value)
     if isinstance(value, float):

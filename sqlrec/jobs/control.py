@@ -27,6 +27,7 @@ from sqlrec_runtime.errors import Error, is_secret, listing, redact
 from sqlrec_runtime.spec.events import Listener
 
 _GRACE_SECONDS = 15.0  # How long a driver gets to end after each signal
+_POLL_SECONDS = 0.1  # The pause between two checks of a running job
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,10 @@ def resume(
 
 
 def _settle_doubt(job: JobFolder, record: Record, again: bool, skip: bool) -> None:
+    """Applies --again or --skip. Raises if a statement is in doubt and neither is given.
+
+    It also refuses --skip if no statement is in doubt.
+    """
     if skip and not record.is_in_doubt:
         raise Error(f"No statement of job {job.id} is in doubt. Leave out --skip.")
     if record.is_in_doubt and not (again or skip):
@@ -145,7 +150,7 @@ def wait(job: JobFolder, seconds: float | None = None) -> Record:
     while (record := job.status()).state == "running":
         if deadline is not None and time.monotonic() >= deadline:
             break
-        time.sleep(0.1)
+        time.sleep(_POLL_SECONDS)
     return record
 
 

@@ -35,7 +35,7 @@ from sqlrec_runtime.spec.events import Failed, Listener, Notice
 # How long to wait for a locked database. Nobody is at a prompt, so a job can wait out another's
 # long query.
 _LOCK_SECONDS = 3600.0
-_ENDINGS = {"succeeded": "succeeded", "cancelled": "was cancelled"}
+_ENDINGS = {"succeeded": "succeeded", "cancelled": "was cancelled"}  # For "The job …", by its state
 
 
 def main() -> None:
@@ -167,6 +167,7 @@ def _without_ids(statement: syntax.Statement) -> str:
 
 
 def _shortened(statement: str) -> str:
+    """Returns a statement on one line of at most 100 characters, by leaving out its middle."""
     text = " ".join(statement.split())
     return text if len(text) <= 100 else f"{text[:40]} … {text[-57:]}"
 

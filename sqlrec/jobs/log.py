@@ -1,6 +1,11 @@
-"""Writes and reads a job's log: a line of JSON for each update, and an Arrow file for each result."""
+"""Writes and reads a job's log: a line of JSON for each update, and an Arrow file for each result.
+
+An *update* is a progress message of a running statement, such as a notice or a loss. In the log, it
+is under the key "event".
+"""
 
 import json
+import os
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -23,7 +28,7 @@ class Entry(NamedTuple):
 
 
 class LogWriter:
-    """A listener that appends progress updates to the log. It masks `secrets` in their text."""
+    """A listener that appends updates to the log. It masks `secrets` in the text of notices."""
 
     def __init__(self, job: JobFolder, secrets: list[str]) -> None:
         self._job = job
@@ -32,6 +37,7 @@ class LogWriter:
         self._append("")  # Ends any line that a killed driver left unfinished
 
     def __call__(self, update: events.Update) -> None:
+        # The end of a progress bar says nothing new, unless it has a loss.
         if (
             isinstance(update, events.Progress)
             and update.done == update.total
@@ -77,7 +83,8 @@ def read_log(job: JobFolder, follow: bool) -> Iterator[Entry]:
                     yield entry
             if not more_to_come:
                 return
-            file.seek(-len(line), 1)  # Back to the start of a line that is not yet complete
+            # Go back to the start of a line that is not yet complete.
+            file.seek(-len(line), os.SEEK_CUR)
             time.sleep(0.1)
 
 

@@ -45,20 +45,20 @@ class Record:
     data_source: str  # With any password hidden
     models: str  # The location of the model store
     trust_code: bool = False
-    stage: str | None = None
-    live_store: str | None = None  # If it is not the usual file
+    stage: str | None = None  # The folder or bucket of --stage
+    live_store: str | None = None  # The live store's address, if it is not the usual file
     variables: dict[str, str] = field(default_factory=dict)
-    withheld: list[str] = field(default_factory=list)  # Variables that hold secrets
-    script_is_redacted: bool = False
-    target: Target | None = None  # If it trains in pods
-    submitted: float = field(default_factory=time.time)
+    withheld: list[str] = field(default_factory=list)  # The names of secret variables
+    script_is_redacted: bool = False  # Whether secrets were masked in script.sql
+    target: Target | None = None  # Where its pods run, if it trains in pods
+    submitted: float = field(default_factory=time.time)  # This and `ended` are Unix times.
     state: State = "running"
     done: int = 0  # The number of statements that have succeeded
     # The latest statement that was begun and must not run twice. Until it is done, it is in doubt.
     unrepeatable: int | None = None
     ended: float | None = None
     error: str = ""
-    host: str = ""
+    host: str = ""  # The driver's machine. `pid` is its process there.
     pid: int = 0
 
     @property
@@ -80,6 +80,7 @@ class JobFolder:
     @classmethod
     def create(cls, jobs: Path) -> "JobFolder":
         # An id starts with a letter, so that it suits a host name and never reads as a number.
+        # It has eight characters in all.
         tail = (secrets.choice(string.ascii_lowercase + string.digits) for _ in range(7))
         path = jobs / (secrets.choice(string.ascii_lowercase) + "".join(tail))
         try:

@@ -17,22 +17,27 @@ from sqlrec.language.dialect import sql_tokens, tokens_of
 from sqlrec.language.tables import queries_of, tables_named
 from sqlrec_runtime.errors import Error
 
-# LOAD DATA and LOAD XML add rows. Any other LOAD takes an extension.
+# These patterns match a statement's opening, which has a space after each token.
+# A statement that sets up the session. LOAD DATA and LOAD XML add rows, and any other LOAD takes an
+# extension.
 _SETTING = re.compile(
     r"(SET|RESET|USE|ATTACH|DETACH|LOAD(?! DATA | XML )|PRAGMA|PREPARE|DEALLOCATE)\b"
 )
-_VARIABLE = re.compile(r"SET (?:VARIABLE|@) (?P<name>\w+)")
+_VARIABLE = re.compile(r"SET (?:VARIABLE|@) (?P<name>\w+)")  # Sets a variable
+# Captures what is created, whether it is temporary, and its name without any schema
 _CREATE = re.compile(
     r"CREATE (?:OR REPLACE )?(?P<temp>(?:LOCAL )?TEMP(?:ORARY)? )?"
     r"(?P<kind>TABLE|VIEW|MACRO|FUNCTION|SECRET|SCHEMA|TYPE) (?:IF NOT EXISTS )?"
     r"(?:[^\0]+? \. )?(?P<name>\"[^\"]*\"|`[^`]*`|\S+)?"
 )
 _BEGIN = re.compile(r"BEGIN|START TRANSACTION")
-_END = re.compile(r"(COMMIT|END|ABORT|ROLLBACK)\b(?! TO\b)")
+_END = re.compile(r"(COMMIT|END|ABORT|ROLLBACK)\b(?! TO\b)")  # Ends a transaction
+# May change rows, and change them further if it runs twice
 _CHANGE = re.compile(
     r"(INSERT|UPDATE|DELETE|MERGE|REPLACE|LOAD DATA|LOAD XML|CALL|EXEC|EXECUTE|DO)\b"
 )
-_REDEFINITION = re.compile(r"(DROP|TRUNCATE|ALTER|RENAME)\b")
+_REDEFINITION = re.compile(r"(DROP|TRUNCATE|ALTER|RENAME)\b")  # Removes or alters a table
+# These show a change inside a WITH, FROM or COPY statement.
 _CHANGE_WORDS = {"INSERT", "UPDATE", "DELETE", "MERGE"}
 
 # How much of a statement is read for its opening
@@ -133,13 +138,13 @@ class Recovery:
                 if in_transaction and has_changes and end[1] in ("COMMIT", "END"):
                     numbers.add(number)
                 in_transaction = False
-            elif self._changes_again(statement, opening):
+            elif self._is_unsafe_to_repeat(statement, opening):
                 has_changes = True
                 if not in_transaction:
                     numbers.add(number)
         return numbers
 
-    def _changes_again(self, statement: syntax.Statement, opening: str) -> bool:
+    def _is_unsafe_to_repeat(self, statement: syntax.Statement, opening: str) -> bool:
         """Whether a second run would add to the effect of the first."""
         if not isinstance(statement, syntax.Sql):
             options = option_values(statement.source, getattr(statement, "options", ()))
@@ -214,7 +219,7 @@ class Recovery:
         opening = self._opening(statement)
         if create := _CREATE.match(opening):
             return {_name(create)}
-        if _REDEFINITION.match(opening) or self._changes_again(statement, opening):
+        if _REDEFINITION.match(opening) or self._is_unsafe_to_repeat(statement, opening):
             return self._names_in(statement)
         return set()
 
@@ -232,8 +237,9 @@ class Recovery:
         )
 
     def _opening(self, statement: syntax.Statement) -> str:
-        """Returns the first words of plain SQL, up to any AS or (, in capitals and without
-        comments.
+        """Returns the first words of plain SQL, in capitals and without comments.
+
+        They end before any AS or opening bracket. Any statement but plain SQL gives ''.
         """
         if not isinstance(statement, syntax.Sql):
             return ""

@@ -2,6 +2,8 @@
 
 The request is a file in the statement's work folder. The cluster starts again from a checkpoint in
 the new shape, and reports that in a status file.
+
+A *server* is a parameter server, which holds embedding tables.
 """
 
 import json
@@ -17,7 +19,8 @@ from sqlrec_runtime.store.folder import FolderBlobs
 def scale(job: JobFolder, workers: int | None, servers: int | None) -> Shape | None:
     """Asks for a new shape, waits for it, and returns it.
 
-    Returns None if the training ends first.
+    Returns None if the training ends first. Raises if the job is not training on a cluster, or
+    cannot have that many servers.
     """
     record = job.status()
     folder = FolderBlobs(job.work(record.done + 1), "the job folder")

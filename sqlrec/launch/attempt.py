@@ -2,6 +2,8 @@
 
 The folder holds the statement's staged rows, its generated program and its checkpoints. A file
 named `prepared` says that the rows and the program are complete.
+
+To *stage* rows is to write a query's result as Parquet, for the program to read.
 """
 
 from __future__ import annotations

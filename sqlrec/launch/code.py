@@ -9,7 +9,9 @@ from pathlib import Path
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.families.network.custom_model import CODE_VARIABLE
 
-_MAX_BYTES = 100 * 2**20
+_MIB = 2**20
+_MAX_BYTES = 100 * _MIB  # The limit on all files of --code together
+# A user's module with one of these names would hide a library that the worker needs.
 _LIBRARIES = {"keras", "numpy", "pandas", "pyarrow", "sqlrec", "sqlrec_runtime", "tensorflow"}
 
 
@@ -30,7 +32,7 @@ class Code:
         size = sum(file.stat().st_size for file in code.files)
         if size > _MAX_BYTES:
             raise Error(
-                f"--code {path} holds {size >> 20:,} MiB, and the limit is {_MAX_BYTES >> 20}. "
+                f"--code {path} holds {size // _MIB:,} MiB, and the limit is {_MAX_BYTES // _MIB}. "
                 "Give a folder with the models' code alone."
             )
         hidden = code.modules & (_LIBRARIES | sys.stdlib_module_names)

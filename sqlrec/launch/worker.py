@@ -33,11 +33,14 @@ _WITHHELD_VARIABLES = (
     "MYSQL_PWD",
     "TF_CONFIG",
 )
-# By default glibc gives each step's tensors back to the system, and the next step faults them in.
+# By default glibc gives each training step's tensors back to the system, and the next step faults
+# them in. With these sizes in bytes it keeps freed memory, and uses huge pages.
 GLIBC_TUNABLES = (
     f"glibc.malloc.mmap_threshold={32 * 2**20}:glibc.malloc.trim_threshold={128 * 2**20}:"
     f"glibc.malloc.top_pad={64 * 2**20}:glibc.malloc.hugetlb=1"
 )
+_READ_BYTES = 2**16  # How much is read from the pipe of updates at a time
+_LOG_TAIL_BYTES = 2000  # How much of a dead worker's output is searched for its last line
 
 
 class WorkerDiedError(Error):
@@ -45,9 +48,9 @@ class WorkerDiedError(Error):
 
 
 class Worker:
-    """Starts on demand, and stays loaded.
+    """The worker process, which starts on demand and stays loaded.
 
-    Stopping a program kills it, and the next gets a new one.
+    Stopping a program kills the process, and the next program gets a new one.
     """
 
     def __init__(self) -> None:
@@ -66,8 +69,7 @@ class Worker:
     def running(
         self, program: Path, job: str | None, emit: events.Listener, alone: bool = False
     ) -> Iterator["Running"]:
-        """Starts a program, and yields its handle. One that still runs when the block ends is
-        killed.
+        """Starts a program and yields its handle. The program is killed if it outlasts the block.
 
         With a `job` id, the program keeps checkpoints, and a later run goes on from them. If
         `alone`, it shares its process with no other program.
@@ -196,9 +198,10 @@ class _Process:
             # Not select(), which refuses the high descriptors of a process with many open files.
             waiting = select.poll()
             waiting.register(self._updates, select.POLLIN)
+            # This takes milliseconds, and waits for ever with None.
             if not waiting.poll(timeout and 1000 * timeout):
                 return None
-            data = self._updates.read(1 << 16)
+            data = self._updates.read(_READ_BYTES)
             if not data:
                 raise WorkerDiedError(self._cause_of_death())
             self._unread += data
@@ -212,7 +215,7 @@ class _Process:
                 "The worker process was killed. If nobody did that, the system ran out of memory: "
                 "select fewer rows, or for a network lower embedding.dim or raise embedding.min_count."
             )
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2000))
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
         last_line = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
         how = f"signal {-code}" if code < 0 else f"exit code {code}"
         said = f" Its last output: {last_line}" if last_line else ""

@@ -3,6 +3,9 @@
 A *capacity* describes which values a column holds unchanged (see `base.py`). sqlglot parses the
 declared type, and the keys of the tables here are sqlglot's names for types. So DuckDB's TIMESTAMP
 is TIMESTAMPNTZ, for example, and MySQL's is TIMESTAMPTZ.
+
+In the arguments, `days=None` means any day, and `digits` of a time are those of a second's
+fraction.
 """
 
 import re
@@ -37,6 +40,7 @@ from sqlrec.database.capacities.times import (
 # A capacity, or a function that makes one from the numbers in the type's brackets
 Rule = Capacity | Callable[..., Capacity]
 
+# The size in bits of each integer type
 _INTEGER_BITS = {
     "TINYINT": 8,
     "SMALLINT": 16,
@@ -50,8 +54,8 @@ _COMMON: dict[str, Rule] = {
     **{name: Integers.of_bits(bits) for name, bits in _INTEGER_BITS.items()},
     **{f"U{name}": Integers.of_bits(bits, signed=False) for name, bits in _INTEGER_BITS.items()},
     "BOOLEAN": Booleans(),
-    "FLOAT": Floats(32),
-    "DOUBLE": Floats(64),
+    "FLOAT": Floats(bits=32),
+    "DOUBLE": Floats(bits=64),
     "DECIMAL": lambda digits=10, scale=0: Decimals(digits, scale),
     "TEXT": Texts(),
     "VARCHAR": lambda length=None: Texts(length),
@@ -117,15 +121,16 @@ class Capacities:
 DUCKDB = Capacities(
     "duckdb",
     {
-        "DATE": Dates(None),
-        "TIMESTAMP_S": Timestamps(0, None),
-        "TIMESTAMP_MS": Timestamps(3, None),
-        "TIMESTAMPNTZ": Timestamps(6, None),
-        "TIMESTAMP_NS": Timestamps(9, NANOSECOND_YEARS),
-        "TIMESTAMPTZ": Timestamps(6, None, reads_offsets=True),
-        "TIME_NS": Times(9),
+        "DATE": Dates(days=None),
+        "TIMESTAMP_S": Timestamps(digits=0, days=None),
+        "TIMESTAMP_MS": Timestamps(digits=3, days=None),
+        "TIMESTAMPNTZ": Timestamps(digits=6, days=None),
+        "TIMESTAMP_NS": Timestamps(digits=9, days=NANOSECOND_YEARS),
+        "TIMESTAMPTZ": Timestamps(digits=6, days=None, reads_offsets=True),
+        "TIME_NS": Times(digits=9),
         "VARBINARY": Bytes(reads_escapes=True),
-        "BIGNUM": Decimals(1000, 0),
+        # The type has no real limit, so any large number of digits will do.
+        "BIGNUM": Decimals(digits=1000, scale=0),
         "UNION": Anything(),
         "VARIANT": Anything(),
     },
@@ -136,23 +141,23 @@ POSTGRES: Capacities = Capacities(
     {
         # With more decimals than digits, PostgreSQL itself refuses what is too large.
         "DECIMAL": lambda *sizes: Decimals(max(sizes), sizes[-1]) if sizes else AnyNumbers(),
-        "MONEY": Decimals(18, 2),
+        "MONEY": Decimals(digits=18, scale=2),
         "VARBINARY": Bytes(reads_escapes=True),
         "TIMETZ": lambda digits=6: Times(digits, has_offset=True),
         "CHAR": lambda length=1: Texts(length),  # PostgreSQL returns a value with its spaces.
         "BPCHAR": Texts(),
         "NAME": Texts(max_bytes=63),
         "JSONB": Json(),
-        "DATE": Dates(None),
-        "TIMESTAMP": lambda digits=6: Timestamps(digits, None),
-        "TIMESTAMPTZ": lambda digits=6: Timestamps(digits, None, reads_offsets=True),
+        "DATE": Dates(days=None),
+        "TIMESTAMP": lambda digits=6: Timestamps(digits, days=None),
+        "TIMESTAMPTZ": lambda digits=6: Timestamps(digits, days=None, reads_offsets=True),
     },
     {
         r"(.*)\[\]": lambda item: Lists(POSTGRES(item)),
         r'"char"': lambda: Texts(max_bytes=1),
         r"numeric\(\d+,-(\d+)\)": lambda zeros: NegativeScaleDecimals(int(zeros)),
         r"interval.*\((\d)\)": lambda digits: Intervals("second", int(digits)),
-        r"interval .*?(year|month|day|hour|minute)": lambda unit: Intervals(unit, 0),
+        r"interval .*?(year|month|day|hour|minute)": lambda unit: Intervals(unit, digits=0),
     },
 )
 
@@ -174,12 +179,12 @@ MYSQL = Capacities(
         **{f"{size}TEXT": Texts(max_bytes=max_bytes) for size, max_bytes in _MYSQL_SIZES.items()},
         **{f"{size}BLOB": Bytes(max_bytes) for size, max_bytes in _MYSQL_SIZES.items()},
         "BINARY": lambda length=1: Bytes(length, is_padded=True),
-        "FLOAT": _mysql_float(32),
-        "DOUBLE": _mysql_float(64),
-        "UDOUBLE": _mysql_float(64),
+        "FLOAT": _mysql_float(bits=32),
+        "DOUBLE": _mysql_float(bits=64),
+        "UDOUBLE": _mysql_float(bits=64),
         "UDECIMAL": lambda digits, scale=0: Decimals(digits, scale, signed=False),
         "JSON": Json(has_long_numbers=False),
-        "YEAR": Integers(1901, 2155),
+        "YEAR": Integers(low=1901, high=2155),
         "BIT": lambda bits=1: Bits(bits),
         "TIME": lambda digits=0: Times(digits),
         "DATETIME": lambda digits=0: Timestamps(digits),
@@ -191,13 +196,13 @@ SPARK = Capacities("spark", {"TIMESTAMPNTZ": Timestamps(), "TIMESTAMPTZ": Timest
 
 MAXCOMPUTE = SPARK.with_rules(
     # Timestamps travel as nanoseconds, so even a DATETIME is limited to the years that those reach.
-    DATETIME=Timestamps(3, NANOSECOND_YEARS),
-    TIMESTAMPNTZ=Timestamps(6, NANOSECOND_YEARS),
-    TIMESTAMPTZ=Timestamps(6, NANOSECOND_YEARS),
+    DATETIME=Timestamps(digits=3, days=NANOSECOND_YEARS),
+    TIMESTAMPNTZ=Timestamps(digits=6, days=NANOSECOND_YEARS),
+    TIMESTAMPTZ=Timestamps(digits=6, days=NANOSECOND_YEARS),
     DECIMAL=lambda digits=38, scale=18: Decimals(digits, scale),
 )
 
-_DATE32_YEARS = ("1900-01-01", "2299-12-31")
+_DATE32_YEARS = ("1900-01-01", "2299-12-31")  # The first and last day of ClickHouse's Date32
 
 
 def _datetime64(years: tuple[str, str]) -> Rule:
@@ -213,15 +218,16 @@ def _datetime64(years: tuple[str, str]) -> Rule:
 CLICKHOUSE = Capacities(
     "clickhouse",
     {
-        "INT256": Decimals(76, 0),
-        "UINT256": Decimals(77, 0, signed=False),
+        # These two are tested as decimals, since DuckDB has no integers of 256 bits.
+        "INT256": Decimals(digits=76, scale=0),
+        "UINT256": Decimals(digits=77, scale=0, signed=False),
         "TEXT": TextsOrBytes(),
         "FIXEDSTRING": lambda length: Bytes(length, is_padded=True),
         "DYNAMIC": Anything(),
         "DATE": Dates(("1970-01-01", "2149-06-06")),
         "DATE32": Dates(_DATE32_YEARS),
-        "TIME": Times(0),
-        "DATETIME": Timestamps(0, ("1970-01-01", "2106-02-06"), has_own_zone=True),
+        "TIME": Times(digits=0),
+        "DATETIME": Timestamps(digits=0, days=("1970-01-01", "2106-02-06"), has_own_zone=True),
         "DATETIME64": _datetime64(_DATE32_YEARS),
     },
     {r"(?:Nullable\()?Time64\((\d)\)\)?": lambda digits: Times(int(digits))},
@@ -238,7 +244,7 @@ def in_time_zone(capacities: Capacities, zone: str) -> Capacities:
     If only the database knows the zone's name, the rules stay as they are.
     """
     try:
-        return capacities.with_rules(DATE=Dates(None, ZoneInfo(zone).key))
+        return capacities.with_rules(DATE=Dates(days=None, zone=ZoneInfo(zone).key))
     except (ZoneInfoNotFoundError, ValueError):
         return capacities
 

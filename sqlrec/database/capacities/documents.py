@@ -11,7 +11,8 @@ from sqlrec_runtime.spec.values.sql import quote_text
 # Regular expressions, as SQL literals, for a string and for a number in a JSON text
 _STRING = quote_text(r'"([^"\\]|\\.)*"')
 _NUMBER = quote_text(r"-?\d[\d.eE+-]*")
-_NUMBERS_OF_64_BITS = (Integers(-(2**63), 2**64 - 1), Floats(64))
+# What a document's numbers must fit, in a column without `has_long_numbers`
+_NUMBERS_OF_64_BITS = (Integers(-(2**63), 2**64 - 1), Floats(bits=64))
 
 
 @dataclass(frozen=True)

@@ -25,10 +25,12 @@ from sqlrec.database.capacities.base import (
 _INTEGER = DuckDBPyType("INTEGER")
 _WRITTEN_OUT = (*TEXTS, "decimal", "bignum")  # The types that are judged by their digits
 _DUCKDB_DIGITS = 38  # The digits of DuckDB's widest decimal
-_MIN_WHOLE_DIGITS = 18
-_WHOLE_TEXT = r"-?(0|[1-9]\d*)(\.0*)?"
+_MIN_WHOLE_DIGITS = 18  # Digits before the point: see `Decimals._transfer_type`
+_WHOLE_TEXT = r"-?(0|[1-9]\d*)(\.0*)?"  # A whole number without leading zeros: 7 or 7.0
+# Any number without leading zeros, such as 7, -0.5 or 1e-3
 _NUMBER_TEXT = r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d{1,3})?"
 _NUMBER_TO_SQLITE = r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*"  # Text that SQLite converts
+# The texts that stand for a boolean, as SQL lists
 _TRUE_TEXTS = "'true', 't', 'yes', 'y', 'on', '1'"
 _FALSE_TEXTS = "'false', 'f', 'no', 'n', 'off', '0'"
 
@@ -146,8 +148,8 @@ class AnyNumbers(Capacity):
 
 @dataclass(frozen=True)
 class Floats(Capacity):
-    bits: int
-    has_infinity: bool = True
+    bits: int  # 32 or 64
+    has_infinity: bool = True  # Whether the column can hold an infinity
 
     def fit(self, value: str, kind: DuckDBPyType) -> Fit:
         float_type = "float" if self.bits == 32 else "double"

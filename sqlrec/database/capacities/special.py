@@ -40,6 +40,7 @@ class Bits(Capacity):
         if kind.id == "blob":
             return Fit(ALWAYS, value)
         # The value is sent as an integer, since text would be stored as its characters' codes.
+        # A BIGINT has 63 bits for a positive value.
         fit = Integers.of_bits(min(self.bits, 63), signed=False).fit(value, kind)
         return Fit(fit.condition, f"TRY_CAST({fit.value} AS BIGINT)")
 
@@ -68,5 +69,6 @@ class Intervals(Capacity):
             return NEVER
         interval = f"TRY_CAST({value}::VARCHAR AS INTERVAL)"
         if self.last_unit == "second":
+            # A microsecond is the sixth digit of the fraction.
             return Fit(f"microsecond({interval}) % {10 ** (6 - self.digits)} = 0", value)
         return Fit(f"date_trunc('{self.last_unit}', {interval}) = {interval}", value)

@@ -25,9 +25,9 @@ DayRange = tuple[str, str] | None
 FOUR_DIGIT_YEARS = ("0001-01-01", "9999-12-31")
 NANOSECOND_YEARS = ("1677-09-22", "2262-04-10")  # The range of 64-bit nanoseconds around 1970
 
-_DAY = r"\d{4}-\d\d-\d\d"
-_OFFSET = r"(Z|[-+]\d\d(:\d\d)?)?"
-_ZONED = "timestamp with time zone"
+_DAY = r"\d{4}-\d\d-\d\d"  # A date such as 2026-01-31
+_OFFSET = r"(Z|[-+]\d\d(:\d\d)?)?"  # An optional offset from UTC: Z, +02 or +02:00
+_ZONED = "timestamp with time zone"  # DuckDB's id of TIMESTAMPTZ
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Times(Capacity):
     """A column of times of day. In some databases it holds durations, of over 24 hours too."""
 
     digits: int = 6  # The digits of a second's fraction
-    has_offset: bool = False
+    has_offset: bool = False  # Whether a value may end in an offset from UTC
 
     def fit(self, value: str, kind: DuckDBPyType) -> Fit:
         if kind.id not in (*TEXTS, "time", "time_ns", "time with time zone"):

@@ -60,6 +60,7 @@ def _keeping_line_ends(text: str) -> str:
 
 
 def _oracle_instant(parameter: Expression) -> Expression:
+    """Wraps a parameter in SQL that parses its ISO text as a timestamp with a time zone."""
     layout = sa.literal_column("""'YYYY-MM-DD"T"HH24:MI:SS.FF6TZH:TZM'""", sa.String)
     return sa.func.TO_TIMESTAMP_TZ(parameter, layout)
 

@@ -18,10 +18,11 @@ from sqlrec.database.capacities.texts import Bytes, Texts
 from sqlrec.database.capacities.times import Times, Timestamps
 from sqlrec.database.dialects.traits import CapacityRule
 
-MICROSECONDS = 6  # Python's times have no more digits.
+MICROSECONDS = 6  # The digits of a second's fraction. Python's times have no more.
+# This and the next are sets of characters, as the inside of a regex character class.
 _ASCII = r"\x00-\x7f"
 _WINDOWS_1252 = rf"{_ASCII}\xa0-\xff" + bytes(range(0x80, 0xA0)).decode("cp1252", "ignore")
-_TWO_UTF16_UNITS = r"[\x{10000}-\x{10FFFF}]"
+_TWO_UTF16_UNITS = r"[\x{10000}-\x{10FFFF}]"  # A character that takes two units of UTF-16
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ def _sql_server_code_page(kind: sa.String, _size: object) -> Capacity:
 def _oracle_number(kind: sa.Numeric[Any], _size: object) -> Capacity:
     if kind.scale is None:
         return _oracle_range(AnyNumbers())
-    digits = kind.precision or 38
+    digits = kind.precision or 38  # Oracle's most digits, for NUMBER(*, scale)
     return Decimals(digits, kind.scale) if 0 <= kind.scale <= digits else Parsed()
 
 
@@ -153,10 +154,10 @@ ON_REDSHIFT: dict[str, CapacityRule] = {
 ON_SQL_SERVER: dict[str, CapacityRule] = {
     "BIT": _fixed_rule(Booleans()),
     "TINYINT": _fixed_rule(Integers.of_bits(8, signed=False)),
-    "MONEY": _fixed_rule(Decimals(19, 4)),
-    "SMALLMONEY": _fixed_rule(Decimals(10, 4)),
-    "REAL": _fixed_rule(Floats(32, has_infinity=False)),
-    "FLOAT": _fixed_rule(Floats(64, has_infinity=False)),
+    "MONEY": _fixed_rule(Decimals(digits=19, scale=4)),
+    "SMALLMONEY": _fixed_rule(Decimals(digits=10, scale=4)),
+    "REAL": _fixed_rule(Floats(bits=32, has_infinity=False)),
+    "FLOAT": _fixed_rule(Floats(bits=64, has_infinity=False)),
     **dict.fromkeys(["NCHAR", "NVARCHAR", "NTEXT"], _sql_server_unicode),
     **dict.fromkeys(["CHAR", "VARCHAR", "TEXT"], _sql_server_code_page),
     "TIME": _times,
@@ -164,22 +165,25 @@ ON_SQL_SERVER: dict[str, CapacityRule] = {
     "DATETIMEOFFSET": _zoned_timestamps,
     # A DATETIME counts in 300ths of a second.
     "DATETIME": _fixed_rule(
-        Narrowed(Timestamps(3, ("1753-01-01", "9999-12-31")), "millisecond(@) % 10 IN (0, 3, 7)")
+        Narrowed(
+            Timestamps(digits=3, days=("1753-01-01", "9999-12-31")),
+            "millisecond(@) % 10 IN (0, 3, 7)",
+        )
     ),
     "SMALLDATETIME": _fixed_rule(
-        Narrowed(Timestamps(0, ("1900-01-01", "2079-06-05")), "second(@) = 0")
+        Narrowed(Timestamps(digits=0, days=("1900-01-01", "2079-06-05")), "second(@) = 0")
     ),
 }
 ON_ORACLE: dict[str, CapacityRule] = {
-    "INTEGER": _fixed_rule(Decimals(38, 0)),
+    "INTEGER": _fixed_rule(Decimals(digits=38, scale=0)),
     "NUMBER": _oracle_number,
-    **dict.fromkeys(["DOUBLE_PRECISION", "REAL"], _fixed_rule(_oracle_range(Floats(64)))),
+    **dict.fromkeys(["DOUBLE_PRECISION", "REAL"], _fixed_rule(_oracle_range(Floats(bits=64)))),
     "FLOAT": _fixed_rule(Parsed()),  # It has fewer bits than the two above, and rounds in decimal.
-    "BINARY_FLOAT": _fixed_rule(Floats(32)),
+    "BINARY_FLOAT": _fixed_rule(Floats(bits=32)),
     **dict.fromkeys(["CHAR", "VARCHAR", "VARCHAR2"], _oracle_text),
     **dict.fromkeys(["NCHAR", "NVARCHAR", "NVARCHAR2"], _oracle_unicode),
     **dict.fromkeys(["CLOB", "NCLOB"], _fixed_rule(Texts(has_empty=False))),
     **dict.fromkeys(["RAW", "BLOB"], _oracle_bytes),
-    "DATE": _fixed_rule(Timestamps(0)),
+    "DATE": _fixed_rule(Timestamps(digits=0)),
     "TIMESTAMP": _oracle_timestamp,
 }

@@ -16,6 +16,7 @@ from sqlrec.language.dialect import tokens_of
 
 Columns = dict[str, list[ReflectedColumn]]  # By the name of their table
 
+# The types that take no size, by their names in Redshift's catalog
 _REDSHIFT_TYPES: dict[str, sa.types.TypeEngine[Any]] = {
     "smallint": sa.SMALLINT(),
     "integer": sa.INTEGER(),
@@ -109,7 +110,9 @@ def columns_on_bigquery(connection: sa.Connection, schema: str | None, name: str
         for column in columns:
             kind = column["type"]
             if type(kind) is sa.Numeric and kind.precision is None:
-                column["type"] = sa.Numeric(38, 9)  # The digits of BigQuery's NUMERIC
+                column["type"] = sa.Numeric(
+                    precision=38, scale=9
+                )  # The digits of BigQuery's NUMERIC
     return tables
 
 
@@ -124,9 +127,9 @@ def columns_on_redshift(connection: sa.Connection, schema: str | None, name: str
     )
     if name is not None:
         query += " AND table_name = :name"
-    place = {"schema": schema, "name": name}
+    parameters = {"schema": schema, "name": name}
     tables: Columns = {}
-    for row in connection.execute(sa.text(f"{query} ORDER BY ordinal_position"), place):
+    for row in connection.execute(sa.text(f"{query} ORDER BY ordinal_position"), parameters):
         column = ReflectedColumn(
             name=row.column_name, type=_redshift_type(row), nullable=True, default=None
         )

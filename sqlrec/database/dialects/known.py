@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from sqlrec.database.dialects import bindings, capacities, catalogs, statements
 from sqlrec.database.dialects.traits import Traits
 
-_ZONED = "timestamp with time zone"
+_ZONED = "timestamp with time zone"  # DuckDB's id of TIMESTAMPTZ
 
 SNOWFLAKE = Traits(
     packages="snowflake-sqlalchemy",
@@ -84,7 +84,7 @@ SQL_SERVER = Traits(
     column_types={"timestamp": "DATETIME2"},
     bindings=bindings.ON_SQL_SERVER,
     capacities=capacities.ON_SQL_SERVER,
-    max_parameters=2000,
+    max_parameters=2000,  # The server allows 2,100.
     empty_copy=statements.SELECT_INTO,
     identity_insert="SET IDENTITY_INSERT {table} {on_or_off}",
     comment_statements=statements.set_comment_on_sql_server,

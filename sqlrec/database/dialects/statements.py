@@ -65,10 +65,16 @@ def set_comment_on_sql_server(table: sa.Table, text: str) -> list[sa.Executable]
 
 
 def roomy_decimal(digits: int, scale: int) -> sa.Numeric[Any]:
-    """Returns a decimal with spare digits, since `digits` may come from today's values alone."""
+    """Returns a decimal with spare digits, since `digits` may come from today's values alone.
+
+    It has 18 digits, which fit 64 bits, if that leaves at least 6 to spare. Otherwise it has 38,
+    the most in most databases.
+    """
     return sa.Numeric(18 if digits <= 12 else 38, scale)
 
 
 def decimal_on_bigquery(digits: int, scale: int) -> sa.Numeric[Any]:
     """Returns NUMERIC for up to 29 digits before the point and 9 after it, and else BIGNUMERIC."""
-    return sa.Numeric() if digits - scale <= 29 and scale <= 9 else sa.Numeric(76, 38)
+    return (
+        sa.Numeric() if digits - scale <= 29 and scale <= 9 else sa.Numeric(precision=76, scale=38)
+    )

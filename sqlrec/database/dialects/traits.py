@@ -38,9 +38,9 @@ class Traits:
     choosing_a_schema: str = "Write USE and its name first."  # Advice if no schema is selected
     current_schema: Callable[[sa.Connection], str | None] = catalogs.default_schema
     current_catalog: Callable[[sa.Connection], str | None] = catalogs.database_of_url
-    # Takes a query
+    # Returns the names of the columns of a query.
     column_names: Callable[[sa.Connection, str], list[str]] = catalogs.names_by_subquery
-    # These two take a schema and a name.
+    # These two take a schema and a name, and return a view's SQL and a table's columns.
     view_definition: Callable[[sa.Connection, str | None, str], str] = catalogs.view_definition
     columns: Callable[[sa.Connection, str | None, str | None], catalogs.Columns] = (
         catalogs.reflected_columns
@@ -60,7 +60,7 @@ class Traits:
 
     # Statements
     max_parameters: int = 10_000  # In one statement
-    has_indexes: bool = True
+    has_indexes: bool = True  # Whether a rebuilt table should get the old indexes
     # A template that makes an empty {copy} with the {columns} of {table}, in their own types
     empty_copy: str | None = None
     # A template that switches writing into the identity column of {table} {on_or_off}

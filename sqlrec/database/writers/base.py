@@ -37,14 +37,14 @@ AnyTransactionRunner = TypeVar("AnyTransactionRunner", bound=TransactionRunner, 
 
 
 class TableWriter(ABC, Generic[Runner]):
-    """Makes one write into one table. A copy of old rows and the write succeed or fail together.
+    """Makes one write into one table. With transactions, a failure also undoes any copy of old rows.
 
     `comment`, `fingerprint`, `partitions` and `name_beside` serve the Safeguard: see its `Target`.
     """
 
-    max_name_bytes = 255
-    max_comment_bytes = 2**30
-    insert = "INSERT"
+    max_name_bytes = 255  # The database's limit on a table's name
+    max_comment_bytes = 2**30  # Its limit on a table's comment. This one stands for no limit.
+    insert = "INSERT"  # The words before INTO
 
     def __init__(
         self, db: Runner, name: TableName, place: Place, rows: NewRows, guard: Safeguard
@@ -298,7 +298,7 @@ class SqlWriter(TableWriter[AnyTransactionRunner]):
 class BulkWriter(SqlWriter[AnyTransactionRunner]):
     """A writer that loads rows in bulk into temporary tables, and declares their types itself."""
 
-    drop_temporary = "DROP TABLE"
+    drop_temporary = "DROP TABLE"  # The words that drop a temporary table
 
     @abstractmethod
     def _declared(self, column: OutgoingColumn) -> str:

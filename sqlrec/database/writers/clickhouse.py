@@ -20,6 +20,7 @@ from sqlrec.database.writers.safeguard import Copy
 from sqlrec.database.writers.warehouse import WarehouseWriter
 from sqlrec_runtime.errors import Error, count_of, listing
 
+# The length of a timestamp's text without its fraction
 _SECONDS_LENGTH = len("2026-01-31 23:59:59")
 # By default FINAL would also merge rows of different partitions, which the engine never does.
 _AS_MERGED = "do_not_merge_across_partitions_select_final = 1"

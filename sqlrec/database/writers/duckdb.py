@@ -3,6 +3,8 @@
 Replacing a table creates it anew, and carries over its *rules* (constraints and defaults), indexes
 and triggers. If the Safeguard wants the old rows kept, they go into a *copy* beside the table, and
 `restore_statements` gets the statements that bring them back. `base.py` has the steps of a merge.
+
+The Safeguard (`safeguard.py`) decides whether rows that may be the user's own need such a copy.
 """
 
 from collections.abc import Callable, Iterator
@@ -124,7 +126,7 @@ class DuckDBWriter(SqlWriter[TransactionRunner]):
             first = words.index("ON") + 1
             last = first
             while words[last + 1] == ".":
-                last += 2
+                last += 2  # Past the dot, to the next part
             before = sql[: tokens[first].span.start]
             after = sql[tokens[last].span.end :].removesuffix(";")
             statements.append(before + self._typed_name() + after)

@@ -13,7 +13,7 @@ from sqlrec.database.base import TableName
 from sqlrec.database.capacities.base import Capacity, null_or
 from sqlrec_runtime.errors import Error
 
-_SHOWN_CHARACTERS = 60
+_SHOWN_CHARACTERS = 60  # How much of a refused value an error shows
 
 
 @dataclass(frozen=True)

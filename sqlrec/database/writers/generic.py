@@ -350,6 +350,7 @@ class GenericWriter(TableWriter[SqlAlchemyRunner]):
         return self._db.connection.engine.dialect
 
     def _spare_place(self) -> Place:
+        """Returns a fresh name for a waiting table, short enough for a limit of 30 characters."""
         return self._place._replace(name=f"sqlrec_{uuid.uuid4().hex[:20]}")
 
     def _reflected(self, name: str | None = None) -> sa.Table:

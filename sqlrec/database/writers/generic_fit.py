@@ -17,7 +17,7 @@ from sqlrec.database.capacities.times import Dates, Times, Timestamps
 from sqlrec.database.dialects.capacities import Narrowed, ZonedTimestamps, second_digits
 from sqlrec.database.dialects.traits import SqlType, Traits
 
-_FLOAT32_BITS = 24  # The precision of a 32-bit float
+_FLOAT32_BITS = 24  # The binary digits of a 32-bit float, as in SQL's FLOAT(24)
 _USUAL_DIGITS = 38  # Most databases have no wider decimal.
 
 

@@ -18,7 +18,8 @@ from sqlrec_runtime.spec.values.sql import quote_name
 MAX_ROWS = 1000  # The most rows in one statement, which is SQL Server's limit
 # Trino and Snowflake take about a megabyte, and their drivers write the values into the statement.
 _MAX_STATEMENT_BYTES = 900_000
-_BYTES_AROUND_A_VALUE = 60  # Enough for any number or time too
+# The room allowed for a value's quotes, comma and any cast. It also holds a whole number or time.
+_BYTES_AROUND_A_VALUE = 60
 
 
 class NewValues:

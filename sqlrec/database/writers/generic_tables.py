@@ -77,11 +77,11 @@ def capacities_of(connection: Connection, table: sa.Table) -> dict[str, Capacity
     """Returns each column's capacity: which values it holds unchanged."""
     sizes: dict[str, int | None] = {}
     if query := connection.traits.sizes_query:
-        place = {
+        parameters = {
             "schema": connection.stored(table.schema or ""),
             "name": connection.stored(table.name),
         }
-        sizes = {row[0]: row[1] for row in connection.opened.execute(sa.text(query), place)}
+        sizes = {row[0]: row[1] for row in connection.opened.execute(sa.text(query), parameters)}
     return {
         column.name: capacity_of(
             column.type, connection.traits, sizes.get(connection.stored(column.name))
@@ -144,5 +144,6 @@ def _type_for(kind: DuckDBPyType, traits: Traits) -> SqlType:
         digits, scale = (int(str(size)) for _, size in kind.children)
         return traits.decimal_type(digits, scale)
     if name in INTEGER_DIGITS:
+        # A larger integer gets the widest usual decimal: 38 digits, none after the point.
         return sa.BigInteger() if fits_bigint(kind) else traits.decimal_type(38, 0)
     return _TYPES[name]

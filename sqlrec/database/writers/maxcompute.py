@@ -1,6 +1,8 @@
 """Writes into MaxCompute, where INSERT OVERWRITE is atomic.
 
 `warehouse.py` has the steps of a write, and `hiveql.py` the statements that Hive shares.
+
+A *copy* is a table that keeps old rows which the user may want back.
 """
 
 from sqlrec.database.base import Place
@@ -10,7 +12,7 @@ from sqlrec.database.writers.warehouse import describe_existing
 
 
 class MaxComputeWriter(HiveqlWriter):
-    dynamic_mode = ()
+    dynamic_mode = ()  # An INSERT needs no SET before it to name its partitions.
     max_comment_bytes = 1024
 
     def _swap(self, new: Place, copy: Copy | None) -> None:

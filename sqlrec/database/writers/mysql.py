@@ -3,6 +3,8 @@
 So a replacement fills a *spare* table and swaps it in, with the old table's *rules* (constraints,
 indexes and defaults). If the Safeguard wants old rows kept, they go into a *copy* beside the table,
 and `restore_statements` gets the statements that bring them back. `base.py` has the steps of a merge.
+
+The Safeguard (`safeguard.py`) decides whether rows that may be the user's own need such a copy.
 """
 
 import re
@@ -26,14 +28,18 @@ from sqlrec_runtime.errors import Error
 
 HIDDEN_KEY = "_sqlrec_row"  # An invisible column, for a server that requires a primary key
 _SPARE = "_sqlrec_"  # Starts the name of a table that is on its way in or out
+# A spare's name. Its token also names the lock that its write holds.
 _SPARE_NAME = re.compile(rf"(?P<token>{_SPARE}[0-9a-f]{{32}})_(new|old)")
 _ZERO_IS_A_VALUE = "NO_AUTO_VALUE_ON_ZERO"  # Without this mode, AUTO_INCREMENT would replace a 0.
+# A text or binary type with a length
 _SHORT_TEXT = re.compile(r"(var)?(char|binary)\(|enum\(", re.IGNORECASE)
+# Matches CURRENT_TIMESTAMP, with any number of digits in brackets
 _NOW = re.compile(r"\bcurrent_timestamp\b(\(\d?\))?", re.IGNORECASE)
-_CHECK_NAME = re.compile(r"^CONSTRAINT `(?:[^`]|``)+` ")
+_CHECK_NAME = re.compile(r"^CONSTRAINT `(?:[^`]|``)+` ")  # The name at the start of a constraint
 # Old clauses that are dropped, since a new column's type settles them. MariaDB's JSON is text with
 # such a check.
 _PART_OF_TYPE = ("COLLATE", "DEFAULT NULL", "CHECK (json_valid(")
+# The type of a new column for some of DuckDB's types. `_declared` handles the others.
 _DECLARED = {
     "boolean": "BOOLEAN",
     "float": "FLOAT",

@@ -16,7 +16,9 @@ from sqlrec.database.staging import BATCH_CELLS
 from sqlrec.database.writers.fit import Check, TargetColumn, find_misfits, run_checks
 from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_name
 
-# DuckDB's integer types, each with a number of digits by which writers choose a wide enough type
+# DuckDB's integer types, ranked in decimal digits so that writers can choose a wide enough type.
+# smallint, integer and bigint have the digits that they always hold, so that each maps to its like.
+# The others have the digits of their greatest value.
 INTEGER_DIGITS = {
     "tinyint": 3, "utinyint": 3, "smallint": 4, "usmallint": 5, "integer": 9, "uinteger": 10,
     "bigint": 18, "ubigint": 20, "hugeint": 39, "uhugeint": 39,

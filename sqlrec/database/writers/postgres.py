@@ -3,6 +3,8 @@
 A replacement keeps the table itself where it can: it truncates the table and alters its columns.
 If the Safeguard wants old rows kept, they go into a *copy* beside the table, and `restore_statements` gets
 the statements that bring them back. `base.py` has the steps of a merge.
+
+The Safeguard (`safeguard.py`) decides whether rows that may be the user's own need such a copy.
 """
 
 import re
@@ -40,9 +42,11 @@ SELECT attname FROM pg_attribute WHERE attrelid = {table}::regclass AND attnum >
 _ARRAYS_OF_DOMAINS = """
 SELECT attname::text, format_type(item.typbasetype, item.typtypmod) || '[]' FROM pg_attribute
 JOIN pg_type item ON item.typarray = atttypid WHERE attrelid = {table}::regclass AND item.typtype = 'd'"""
+# Each privilege on the table, and the role that has it, except the owner's
 _GRANTS = """
 SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
 FROM pg_class, aclexplode(relacl) WHERE oid = {table}::regclass AND grantee != relowner"""
+# Each index that belongs to no constraint: whether it is unique, and its SQL from USING on
 _INDEXES = """
 SELECT indisunique, substring(pg_get_indexdef(indexrelid) FROM ' USING .*') FROM pg_index
 WHERE indrelid = {table}::regclass AND NOT EXISTS (
@@ -75,7 +79,8 @@ WHERE tgrelid = {table}::regclass AND NOT tgisinternal AND tgenabled != 'D'"""
 _TRUNCATE_TRIGGERS = """
 SELECT tgname FROM pg_trigger WHERE tgtype & 32 != 0 AND tgenabled IN ('O', 'A')
 AND (tgrelid = {table}::regclass OR tgrelid IN (SELECT relid FROM pg_partition_tree({table})))"""
-_WORD = re.compile(r'"([^"]+)"|(\w+)')
+_WORD = re.compile(r'"([^"]+)"|(\w+)')  # A name in quotes, or a bare one
+# The column of NEW.column or OLD.column in a trigger's function
 _ROW_FIELD = re.compile(r"""\b(?:NEW|OLD)\s*\.\s*(?:"([^"]+)"|(\w+))""", re.IGNORECASE)
 
 

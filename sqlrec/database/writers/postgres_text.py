@@ -9,6 +9,7 @@ from pyarrow import csv
 from sqlrec.database.capacities.base import NESTED
 from sqlrec.database.writers.outgoing import INTEGER_DIGITS
 
+# PostgreSQL's type for some of DuckDB's types. `declared` handles the others.
 _DECLARED = {
     "boolean": "boolean",
     "float": "real",

@@ -18,8 +18,8 @@ from sqlrec.database.base import Write
 from sqlrec_runtime.errors import count_of
 
 MAX_PARTITIONS = 100  # The most fingerprints in a mark. A short comment has room for fewer.
-_DIGEST_LENGTH = 10
-_MARK_BYTES = 40  # Of a mark without any partitions, and the space before it
+_DIGEST_LENGTH = 10  # The hexadecimal digits of a fingerprint's hash
+_MARK_BYTES = 40  # Room for a mark without any partitions, and the space before it
 # The verbs in a mark that stand for SHOW … INTO. Any other stands for TO <verb>.
 _SHOW_VERBS = (
     "MODELS",
@@ -32,6 +32,7 @@ _SHOW_VERBS = (
     "EXPERIMENT",
     "EXPERIMENTS",
 )
+# Matches a mark, and captures the fields of `Mark` in their order
 _MARK = re.compile(r" ?\[sqlrec ([A-Z]+) (whole|parts) (\w+|-)((?: \w+)*)\]")
 
 
@@ -169,7 +170,9 @@ class Safeguard:
             reason = f"The table {self._name} has changed since it was written"
         else:
             return None
-        return self._keep(table, True, reason, f"its {count_of(current.rows, 'row')}")
+        return self._keep(
+            table, is_whole=True, reason=reason, rows=f"its {count_of(current.rows, 'row')}"
+        )
 
     def before_dropping(self, old_table: Target, table: Target) -> Copy | None:
         """Asks for a copy if rows changed after `before_replacing`, for a writer that cannot lock."""
@@ -180,7 +183,9 @@ class Safeguard:
             return None
         self._asks = False  # The table has been replaced already.
         reason = f"The table {self._name} was changed during this write"
-        return self._keep(table, True, reason, f"its {count_of(current.rows, 'row')}")
+        return self._keep(
+            table, is_whole=True, reason=reason, rows=f"its {count_of(current.rows, 'row')}"
+        )
 
     def before_replacing_partitions(self, table: Target, incoming: int) -> Copy | None:
         """Decides whether rows need a copy before the `incoming` number of partitions is replaced."""
@@ -205,10 +210,17 @@ class Safeguard:
         reason += f"written by {_statement(self.write.verb)}, or have changed since"
         if not is_broad:
             rows = sum(partition.rows for partition in old)
-            return self._keep(table, False, reason, f"{count_of(rows, 'row')} of it")
+            return self._keep(
+                table, is_whole=False, reason=reason, rows=f"{count_of(rows, 'row')} of it"
+            )
         # The partitions are too many to track. After a whole copy, one digest vouches for them all.
         self._owns_every_row = True
-        return self._keep(table, True, reason, f"its {count_of(table.fingerprint().rows, 'row')}")
+        return self._keep(
+            table,
+            is_whole=True,
+            reason=reason,
+            rows=f"its {count_of(table.fingerprint().rows, 'row')}",
+        )
 
     def comment_after(self, table: Target, merged: bool = False) -> str:
         """Returns the table's new comment: the user's own text, and a mark of the rows it has now.
@@ -232,13 +244,14 @@ class Safeguard:
             earlier = self._mark.partitions if self._mark and self._mark.verb == verb else ()
             digests = tuple(dict.fromkeys([*current, *earlier]))
             table_digest = table.fingerprint().digest if is_broad else None
-            mark = Mark(verb, False, table_digest, digests[:max_digests])
+            mark = Mark(verb, is_whole=False, table=table_digest, partitions=digests[:max_digests])
         return f"{text} {mark}".lstrip()
 
     def _partitions_in_mark(self, table: Target) -> int:
         """Returns how many digests the comment has room for. The number is negative if no mark fits."""
         user_bytes = len(_MARK.sub("", self._comment).encode())
         room = table.max_comment_bytes - user_bytes - _MARK_BYTES
+        # Each digest has a space before it.
         return min(room // (_DIGEST_LENGTH + 1), MAX_PARTITIONS)
 
     def _read_mark(self, table: Target) -> None:

@@ -2,6 +2,8 @@
 
 A warehouse, such as Spark or ClickHouse, has no transactions. So a write builds its rows in spares
 beside the target table, and a write that is killed leaves them behind.
+
+A `Place` is a table's catalog, schema and name.
 """
 
 import re
@@ -16,6 +18,7 @@ from sqlrec.database.writers.safeguard import copy_suffixes
 # No lock shows whether a write is still running, so its spare is dropped only at this age.
 ABANDONED_SECONDS = 24 * 3600
 _STEM_CHARACTERS = 60  # How much of the table's name a spare's name repeats
+# The warning for a recovered spare, by its role
 _AFTER_A_KILL = {
     "kept": "A killed write replaced {table}. Its old rows are in {copy}.",
     "swap": "A write into {table} was killed as it swapped the rows. If {table} has the new ones, "
@@ -47,7 +50,7 @@ class Spares:
 
     def named(self, role: str) -> Place:
         """Returns a fresh place for a spare of this role. `discard` does not drop it."""
-        name = f"{self._prefix}{int(time.time())}{secrets.token_hex(2)}_{role}"
+        name = f"{self._prefix}{int(time.time())}{secrets.token_hex(nbytes=2)}_{role}"
         return self._table._replace(name=name)
 
     def forget(self, spare: Place) -> None:
@@ -70,6 +73,7 @@ class Spares:
         db = self._db
         table = self._table
         for name in sorted(db.table_names(table, self._prefix), reverse=True):
+            # After the prefix come the time, four random characters and the role.
             match = re.fullmatch(rf"{self._prefix}(\d+)\w{{4}}_(new|old|kept|swap)", name)
             if match is None:
                 continue

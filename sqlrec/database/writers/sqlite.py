@@ -3,6 +3,8 @@
 A replacement empties the table, or creates it anew with its old *rules* (constraints and defaults)
 if the columns differ. If the Safeguard wants old rows kept, they go into a *copy* beside the table,
 and `restore_statements` gets the statements that bring them back. `base.py` has the steps of a merge.
+
+The Safeguard (`safeguard.py`) decides whether rows that may be the user's own need such a copy.
 """
 
 import marshal
@@ -27,6 +29,7 @@ from sqlrec_runtime.spec.values.sql import quote_text
 
 Named = tuple[str, str]  # The name and the SQL of an index, a trigger or a table
 
+# SQLite's type for some of DuckDB's types. `_declared` handles the others.
 _DECLARED = {
     "boolean": "BOOLEAN",
     "float": "REAL",
@@ -36,6 +39,7 @@ _DECLARED = {
 }
 _EXACT_DIGITS = 15  # The most digits that a float always keeps
 _MAX_ARGUMENTS = 100  # SQLite limits the arguments of a function, so columns are hashed in groups.
+# Found in SQLite's errors about missing or surplus columns
 _COLUMN_COMPLAINT = re.compile(r"no such column|has no column|\d columns")
 # SQLite has no comments on tables, and the Safeguard keeps its mark in one. So a trigger that never
 # fires holds the comment, and follows the table. Its name starts with this prefix.
@@ -199,6 +203,7 @@ class SQLiteWriter(BulkWriter[SQLiteRunner]):
             self._db.run(f"PRAGMA legacy_alter_table = {old_setting:d}")
 
     def _checksum_sql(self, columns: list[str]) -> str:
+        # -1 lets the function take any number of arguments.
         self._db.connection.driver.create_function("sqlrec_hash", -1, _hash, deterministic=True)
         starts = range(0, len(columns), _MAX_ARGUMENTS)
         return ", ".join(

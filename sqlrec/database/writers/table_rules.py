@@ -7,7 +7,9 @@ from sqlrec.language.dialect import SqlToken, tokens_of
 
 Tokens = list[SqlToken]
 
+# The first words of an entry of CREATE TABLE that is a constraint, and not a column
 _STARTS_TABLE_RULE = {"CONSTRAINT", "PRIMARY", "UNIQUE", "CHECK", "FOREIGN"}
+# The first words of a column's clauses that the new table takes over
 _KEPT_CLAUSES = {"PRIMARY", "UNIQUE", "NOT", "CHECK", "DEFAULT", "REFERENCES", "COLLATE", "COMMENT"}
 # These clauses are not carried over. The first three make the database compute values, and a result
 # brings its own. CONSTRAINT only names the next clause, which may not stay.

@@ -6,6 +6,8 @@ once the new ones are whole.
 
 The Safeguard decides whether old rows are first kept in a *copy*, and writes the *mark*, a note in
 the table's comment with fingerprints of its rows. `base.py` says more about those.
+
+The *key* is the column that partition_by names. A `Place` is a table's catalog, schema and name.
 """
 
 from abc import abstractmethod
@@ -100,6 +102,7 @@ class WarehouseWriter(TableWriter[AnyWarehouse]):
             f"SELECT count(*), {self._checksum_sql(columns)}, {key} FROM {self._table} "
             f"{where}GROUP BY {key} ORDER BY {key} DESC LIMIT {MAX_PARTITIONS + 1}"
         )
+        # The first two values are the count and the checksum.
         return [Fingerprint.of(row[:2], list(columns)) for row in summaries]
 
     def _replace(self) -> None:
@@ -114,9 +117,8 @@ class WarehouseWriter(TableWriter[AnyWarehouse]):
         self._require_replaceable()
         copy = self._guard.before_replacing(self)
         # If the columns are the same, the new table keeps the old one's partitions and format.
-        if old.layout != loaded.layout and self._comparable_types(old) == self._comparable_types(
-            loaded
-        ):
+        has_same_columns = self._comparable_types(old) == self._comparable_types(loaded)
+        if old.layout != loaded.layout and has_same_columns:
             new = self._spare_like_table()
         self._mark(new)
         self._swap(new, copy)
@@ -164,7 +166,7 @@ class WarehouseWriter(TableWriter[AnyWarehouse]):
             self._overwrite_partitions(new)
             self._set_comment(self._guard.comment_after(self, merged=True))
         else:
-            self._swap(new, None)
+            self._swap(new, copy=None)
 
     def _append(self) -> None:
         self._insert_loaded(self._table)

@@ -1,4 +1,7 @@
-"""The few calls that a job makes to the Kubernetes API, with their failures turned into messages."""
+"""The few calls that a job makes to the Kubernetes API, with their failures turned into messages.
+
+A lower-case *job* is a script that was submitted to sqlrec. A *Job* is Kubernetes' object.
+"""
 
 import json
 import os
@@ -12,6 +15,7 @@ from sqlrec.launch.kubernetes.manifests import JOB_LABEL
 from sqlrec.launch.kubernetes.target import KubernetesTarget, Manifest
 from sqlrec_runtime.errors import Error, import_extra
 
+# In a pod, this file names the pod's namespace.
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _REQUEST_SECONDS = (5, 30)  # To connect, and to be answered
 _ENDING_SECONDS = 60.0  # How long to wait for deleted pods to end
@@ -24,6 +28,7 @@ _KINDS = {
     "Secret": ("api/v1", "secrets"),
     "Service": ("api/v1", "services"),
 }
+# The HTTP method for each verb of `_call`
 _METHODS = {"create": "POST", "list": "GET", "read": "GET", "delete": "DELETE"}
 
 
@@ -89,7 +94,7 @@ class Api:
     def remove(self, job: str) -> None:
         """Deletes a job's objects.
 
-        The network policy goes last, when the pods that it guards ended.
+        The network policy goes last, once the pods that it guards have ended or the wait is over.
         """
         self._delete("Job", job)
         deadline = time.monotonic() + _ENDING_SECONDS

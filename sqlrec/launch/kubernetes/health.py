@@ -20,9 +20,9 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.cluster import PEER_LOST, Shape
 from sqlrec_runtime.spec.events import Listener, Notice
 
-_INDEX = "batch.kubernetes.io/job-completion-index"
+_INDEX = "batch.kubernetes.io/job-completion-index"  # The annotation with a pod's index in its role
 _IMAGE_ADVICE = "Check --image, and that the cluster may pull it."
-# Reasons for a pending pod that seldom pass, each with its advice. Other reasons get more time,
+# Reasons for a pending pod that seldom go away, each with its advice. Other reasons get more time,
 # since an autoscaler may take minutes to bring a node.
 _HOPELESS = {
     "CreateContainerConfigError": "Check --secret.",
@@ -32,8 +32,8 @@ _HOPELESS = {
     "ImagePullBackOff": _IMAGE_ADVICE,
     "InvalidImageName": _IMAGE_ADVICE,
 }
-_HOPELESS_SECONDS = 60.0
-_OVERDUE_SECONDS = 30.0
+_HOPELESS_SECONDS = 60.0  # How long a pod may be pending for one of those reasons
+_OVERDUE_SECONDS = 30.0  # How long past its time of deletion an object is still waited for
 _SLOW_ADVICE = "Ask for less cpu, gpu or memory, or wait longer with train.peer_timeout_secs."
 
 
@@ -41,9 +41,9 @@ class Health:
     def __init__(
         self, shape: Shape, patience: float, emit: Listener, last_warning: Callable[[str], str]
     ) -> None:
-        """`patience` is the seconds that pods may take to start.
+        """`shape` is the number of pods in each role, and `patience` their seconds to start.
 
-        `last_warning` is that of `Api`.
+        `last_warning` returns Kubernetes' latest warning about the object of a name.
         """
         self._shape = shape
         self._patience = patience

@@ -1,10 +1,13 @@
-"""Builds the Kubernetes objects of one training: a NetworkPolicy, a Service, and a Job for each
-role.
+"""Builds the Kubernetes objects of a training: a NetworkPolicy, a Service, and a Job for each role.
 
 The headless Service gives the pods their host names, and the policy admits only traffic between
 them. The objects are built as data, so no text of a user's can become YAML syntax.
+
+A *start* is one attempt to run the training's cluster, and its *shape* is the number of pods in
+each role. A *dispensable* pod can be replaced while training goes on.
 """
 
+import math
 from copy import deepcopy
 from dataclasses import dataclass
 
@@ -19,9 +22,10 @@ from sqlrec_runtime.spec.cluster import Shape
 JOB_LABEL = "sqlrec/job"
 START_LABEL = "sqlrec/start"
 ROLE_LABEL = "sqlrec/role"
-_USER = 10001  # As in the Dockerfile
-_FOLDER = "/job"
-_LINGER_SECONDS = 24 * 3600  # Kubernetes removes an ended Job that no front is left to remove.
+_USER = 10001  # The id of the image's user and group, as in the Dockerfile
+_FOLDER = "/job"  # A pod's working and home folder
+# Kubernetes removes an ended Job after this time, in case sqlrec has died and cannot.
+_LINGER_SECONDS = 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -106,7 +110,8 @@ class Manifests:
     def _resources(self, role: str) -> Manifest:
         asked = self.training.resources(role)
         resources = {}
-        # The options count hundredths of a core or a GPU, and MiB.
+        # The options count hundredths of a core or a GPU, and MiB. Kubernetes counts thousandths
+        # of a core (m), and whole GPUs.
         if asked.cpu:
             resources["cpu"] = f"{asked.cpu * 10}m"
         if asked.memory:
@@ -122,7 +127,7 @@ class Manifests:
         cpu = self.training.resources(role).cpu
         if cpu:
             # Whole cores, rounded up. TensorFlow would otherwise count those of the whole node.
-            variables["TF_NUM_INTRAOP_THREADS"] = str(-(-cpu // 100))
+            variables["TF_NUM_INTRAOP_THREADS"] = str(math.ceil(cpu / 100))
         secret = self.target.secret
         return {
             "name": CONTAINER,

@@ -12,11 +12,11 @@ from sqlrec.launch.kubernetes.target import Manifest
 from sqlrec_runtime.errors import Error, import_extra, is_secret, listing
 from sqlrec_runtime.spec.cluster import PLACE_VARIABLE
 
-CONTAINER = "sqlrec"
+CONTAINER = "sqlrec"  # The name of the container that trains
 _EXAMPLE = "such as `spec: {nodeSelector: {pool: ml}}`"
 # In these lists, their item replaces ours that has the same key. Other lists are added to ours.
 _KEYS = {"env": "name", "volumes": "name", "volumeMounts": "mountPath", "ports": "containerPort"}
-_LISTS = {*_KEYS, "envFrom", "containers", "initContainers"}
+_LISTS = {*_KEYS, "envFrom", "containers", "initContainers"}  # The fields that must be lists
 _HOST_NAMES = "the pods find each other by the names that sqlrec gives them"
 _COMMAND = "sqlrec starts the training itself"
 # The fields that a template may not set, each with the reason
@@ -28,6 +28,7 @@ _POD_FIELDS = {
 _CONTAINER_FIELDS = {"image": "--image sets it"} | dict.fromkeys(
     ("command", "args", "workingDir"), _COMMAND
 )
+# A template may not set these in the training's container.
 _VARIABLES = (PLACE_VARIABLE, "SQLREC_JOB_ID", "JOB_COMPLETION_INDEX", "TF_CONFIG")
 
 
@@ -126,7 +127,7 @@ def _container_faults(container: Manifest) -> Iterator[str]:
     variables = container.get("env", [])
     if _is_ours(container):
         yield from _fixed(container, _CONTAINER_FIELDS)
-        names = dict.fromkeys((variable["name"] for variable in variables), True)
+        names = {variable["name"]: True for variable in variables}
         yield from _fixed(names, dict.fromkeys(_VARIABLES, _COMMAND))
     elif "image" not in container:
         yield f"gives {container['name']} no image. To change the training's, name it {CONTAINER}"

@@ -12,14 +12,14 @@ from sqlrec_runtime.errors import Error
 
 Manifest = dict[str, Any]  # An object of Kubernetes or a part of one, whose API server checks it
 
-_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"  # A DNS label of up to 63 characters
 
 
 @dataclass(frozen=True)
 class KubernetesTarget:
     image: str
     namespace: str | None = None
-    secret: str | None = None
+    secret: str | None = None  # The name of the Secret with the model store's keys
     context: str | None = None  # Of the kubeconfig. A job keeps to the one that it began with.
     pod_template: Manifest | None = None
 

@@ -19,9 +19,10 @@ from sqlrec_runtime.errors import Error, require_extra
 PAUSES = (1.0, 2.0, 4.0, 8.0)  # The seconds between the attempts at one call
 _CONNECT_MILLISECONDS = 5_000
 _READ_MILLISECONDS = 30_000
-_PAGE_SIZE = 100
-_LOG_LINES = 2000  # GetPodLogs' default
-_DAY = 24 * 3600
+_PAGE_SIZE = 100  # The jobs in one page of ListJobs
+_LOG_LINES = 2000  # How many lines of a pod's log are asked for, which is GetPodLogs' default
+_DAY = 24 * 3600  # In seconds
+# How the error codes for wrong or expired access keys begin
 _BAD_KEYS = ("InvalidAccessKeyId", "InvalidSecurityToken", "SignatureDoesNotMatch")
 
 

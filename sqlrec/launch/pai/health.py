@@ -18,15 +18,17 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.cluster import PEER_LOST, Shape
 from sqlrec_runtime.spec.events import Listener, Notice
 
-_FAILED = ("Failed", "FailedReserving")
+_FAILED = ("Failed", "FailedReserving")  # These three hold states of PAI's jobs.
 _SUCCEEDED = ("Succeeded", "SucceededReserving")
 ENDED = (*_FAILED, *_SUCCEEDED, "Stopped")
+# sqlrec's role for each type of pod
 _ROLES = {pod_type.lower(): role for role, pod_type in POD_TYPES.items()}
 _NEVER = "9999"  # Sorts after any time
 _KILLED = 137  # A shell's exit code for SIGKILL
-_NO_SUCH_COMMAND = 127
+_NO_SUCH_COMMAND = 127  # A shell's exit code for a missing command
 _SUSPECTS = 5  # How many logs of failed pods are read
-_LOG_SECONDS = 15.0  # PAI may report a pod's end before the last lines of its log.
+# How long to wait for a pod's exit code. PAI may report its end before the last lines of its log.
+_LOG_SECONDS = 15.0
 _SLOW_ADVICE = "Check --image, ask for less, or wait longer with train.peer_timeout_secs."
 
 
@@ -140,7 +142,7 @@ class Health:
             _, is_exit_line, code = lines[index].rpartition(EXIT_LINE)
             if is_exit_line and code.isdecimal():
                 return _Ending(pod, int(code), lines[index - 1] if index else "")
-        return _Ending(pod, None, "")
+        return _Ending(pod, code=None, last_message="")
 
     def _check_start(self, job: Body, pods: list[Body]) -> None:
         """Sets `has_started`, and raises if the time for starting is up."""

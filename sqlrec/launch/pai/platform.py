@@ -18,9 +18,10 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.cluster import Shape
 from sqlrec_runtime.spec.events import Listener
 
-_POLL_SECONDS = 1.0
+_POLL_SECONDS = 1.0  # The pause between two checks of a job's state
+# How long a job may take to end by itself after its training has finished
 _FINISHING_SECONDS = 30.0
-_STOPPING_SECONDS = 300.0
+_STOPPING_SECONDS = 300.0  # How long a job may take to end after StopJob
 
 
 class Pai:

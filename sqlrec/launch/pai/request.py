@@ -1,6 +1,9 @@
 """Builds the body of PAI's CreateJob call, for one start of a training's cluster.
 
 Whoever may see the job can read all of it, so it holds no access key.
+
+A *start* is one attempt to run the cluster, and its *shape* is the number of pods in each role. A
+*dispensable* pod can be replaced while training goes on.
 """
 
 import math
@@ -14,6 +17,7 @@ from sqlrec_runtime.spec.cluster import Shape
 
 Body = dict[str, Any]  # A request or a reply of PAI's API, or a part of one
 
+# PAI's name for each role
 POD_TYPES = {"chief": "Chief", "worker": "Worker", "ps": "PS", "evaluator": "Evaluator"}
 EXIT_LINE = "sqlrec: exit code "  # PAI's API gives no exit codes, so each pod logs its own.
 
@@ -60,7 +64,8 @@ def _role_spec(target: PaiTarget, training: Training, shape: Shape, role: str) -
         return spec | {"EcsSpec": target.instance_type(role)}
     asked = training.resources(role)
     assert asked.memory  # The plan has required it.
-    # The API's reference shows only whole cores and whole GiB.
+    # The API's reference shows only whole cores and whole GiB. The options count hundredths of
+    # a GPU, and MiB.
     resources = {
         "CPU": str(_cores(training, role)),
         "GPU": str((asked.gpu or 0) // 100),
@@ -80,6 +85,7 @@ def _credentials(target: PaiTarget) -> Body:
     role = {"RoleArn": target.ram_role, "RoleType": "service", "AssumeRoleFor": target.account}
     return {
         "EnableCredentialInject": True,
+        # The key of the item below whose role the pods get
         "AliyunEnvRoleKey": "0",
         "CredentialConfigItems": [{"Key": "0", "Type": "Role", "Roles": [role]}],
     }

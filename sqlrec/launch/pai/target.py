@@ -13,7 +13,7 @@ from sqlrec.launch.pods.names import check_image, option_prefix
 from sqlrec_runtime.errors import Error
 
 _ENDPOINT_VARIABLE = "SQLREC_PAI_ENDPOINT"
-ALL_ROLES = "all"
+ALL_ROLES = "all"  # The key of an instance type that is given without a role
 _ROLES = ("chief", "worker", "ps", "evaluator")
 # For each setting, its pattern and its description. No message repeats a value, which may be a key
 # that was given by mistake.
@@ -80,7 +80,7 @@ class PaiTarget:
     @property
     def account(self) -> str:
         """The account that owns the role."""
-        return self.ram_role.split(":")[3]
+        return self.ram_role.split(":")[3]  # As in acs:ram::12345:role/trainer
 
 
 def _checked(setting: str, value: str) -> str:

@@ -1,1 +1,1 @@
-"""What trainings in pods share, on any platform. The front steers them from this machine."""
+"""What trainings in pods share, on any platform. A job's driver steers them from this machine."""

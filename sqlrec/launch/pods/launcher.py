@@ -29,9 +29,9 @@ from sqlrec_runtime.store.folder import FolderBlobs
 from sqlrec_runtime.store.locations import open_blobs
 from sqlrec_runtime.store.remote import retry_timeout
 
-_OUTCOME = "outcome.json"
-_POLL_SECONDS = 1.0
-_TITLE = "the job's folder"
+_OUTCOME = "outcome.json"  # The file in the work folder that keeps a finished training's result
+_POLL_SECONDS = 1.0  # The pause between two checks of the pods
+_TITLE = "the job's folder"  # How error messages name the work folder and the place
 
 
 def launch(
@@ -87,9 +87,10 @@ class _Launcher:
         self._platform = platform
         self._local = FolderBlobs(folder, _TITLE)
         self._place = open_blobs(training.place, _TITLE)
-        self._name = ""  # Of the current start
+        self._name = ""  # The name of the current start
         self._updates_read = 0
         self._warned: set[str] = set()  # The texts and the keys of this start's warnings so far
+        # The seconds for which a failing store or platform is tried again
         self._patience = training.options.peer_timeout_secs
 
     def run(self, code: Path) -> object:
@@ -136,7 +137,7 @@ class _Launcher:
         return Shape.of(self._training.options).as_asked(self._local.get)
 
     def _start(self, shape: Shape) -> Start:
-        self._name = self._training.name(secrets.token_hex(2))
+        self._name = self._training.name(secrets.token_hex(nbytes=2))
         self._updates_read = 0
         self._warned.clear()
         with retry_timeout(self._patience):

@@ -1,5 +1,7 @@
-"""The interface that the launcher (launcher.py) needs of a platform that runs pods: Kubernetes or
-PAI.
+"""What the launcher (launcher.py) needs of a platform that runs pods: Kubernetes or PAI.
+
+A *job* is a submitted script. A *start* is one attempt to run the cluster of one of its trainings,
+and its *shape* is the number of pods in each role.
 """
 
 from typing import Protocol
@@ -24,9 +26,9 @@ class Start(Protocol):
         """Asks the platform for the pods' state. If that fails, it may be asked again."""
 
     def loss(self) -> str | None:
-        """Returns the reason in that state to start again, or None.
+        """Returns why the cluster must start again, as of the last `refresh`, or else None.
 
-        Raises if that would not help.
+        Raises if a restart would not help.
         """
 
     def await_end(self) -> None:
@@ -38,4 +40,4 @@ class Platform(Protocol):
         """Creates the pods of one start, under a name that no other start has."""
 
     def remove(self, job: str) -> None:
-        """Ends all pods of a job, also those that an earlier front has started."""
+        """Ends all pods of a job, also those that an earlier process of sqlrec has started."""
