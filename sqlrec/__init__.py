@@ -83,7 +83,7 @@ def load_model(
     if not isinstance(model, str):
         raise Error(f"A model is named by text such as 'ctr@3', not {type(model).__name__}.")
     ref = ModelRef.parse(model)
-    store = ref.store or Settings.resolve(None, models).models
+    store = ref.store or Settings.resolve(models=models).models
 
     if not isinstance(live, bool | str | os.PathLike):
         raise Error(f"live is True, False or the live store's address, not {type(live).__name__}.")

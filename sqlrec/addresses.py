@@ -2,6 +2,9 @@
 
 Each function returns a URL, or an absolute path. Text that looks like a mistyped URL is refused
 instead of being taken as a path: it may hold a password, which would end up in a file's name.
+
+The *stage* is the folder or bucket of --stage, which holds a query's rows while its statement runs.
+The *live store* is the database in which a server keeps events and served lists.
 """
 
 import os
@@ -12,6 +15,7 @@ from urllib.parse import quote, urlencode
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.paths import full_path
 
+# Matches PostgreSQL's other form of address, such as `host=db user=ann`
 _LIBPQ_KEYWORDS = re.compile(
     r"\s*(host|hostaddr|port|dbname|user|password|sslmode|service)\s*=[^;]*(\s\w+\s*=.*)?", re.S
 )

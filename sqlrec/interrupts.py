@@ -13,7 +13,7 @@ def interruptible(work: Callable[[], Output], cancel: Callable[[], object]) -> O
     Python handles signals only on the main thread, and not while that is inside a driver. So `work`
     runs on another thread while the caller's thread waits.
     """
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(max_workers=1) as pool:
         future = pool.submit(work)
         try:
             while not wait([future], timeout=0.1).done:

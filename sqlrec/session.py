@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from sqlrec.statements.stage_area import StageArea
 
 Variables = Mapping[str, object] | None
-# How often a statement starts again because its model's version was dropped while it ran
+# How often a statement restarts because a version that it uses was dropped or rewritten meanwhile
 _MAX_RESTARTS = 10
 
 
@@ -58,7 +58,7 @@ class Session:
         self._database: Database | None = None
         self._worker = Worker()
         self._closed = False
-        self._turn = threading.RLock()
+        self._turn = threading.RLock()  # Held while a statement runs, so that threads take turns
         # A shell may set this, to ask the user before a table's old rows are copied and replaced.
         self.confirm: Callable[[str], bool] | None = None
 
@@ -96,7 +96,7 @@ class Session:
     def check(self, script: str, variables: Variables = None) -> list[syntax.Statement]:
         """Parses a script, checks the names of its models and options, and returns its statements.
 
-        It runs nothing, and reads no data.
+        It runs nothing, and reads no data. Plain SQL and queries are not checked.
         """
         if not isinstance(script, str):
             raise Error(f"A script is text, not {type(script).__name__}.")
@@ -118,7 +118,7 @@ class Session:
     ) -> Iterator[Result]:
         """Runs the statements that `check` returned, and yields the `Result` of each in turn.
 
-        With `max_rows`, a result holds at most that many rows.
+        With `max_rows`, at most that many rows are fetched from the database.
         """
         self.warm_up(statements)
         for statement in statements:
@@ -166,7 +166,7 @@ class Session:
                 raise Error(
                     f"{program} exists, and may hold edits. Remove it, or compile elsewhere."
                 )
-        context = replace(self._context(None), compiling=True, resumable=True)
+        context = replace(self._context(max_rows=None), compiling=True, resumable=True)
         programs = []
         if self.settings.stage is not None:
             self._emit(Notice("A compiled program has its rows beside it, and not in the stage."))
@@ -226,6 +226,10 @@ class Session:
     def _execute(
         self, statement: syntax.Statement, max_rows: int | None, attempt: Attempt | None
     ) -> Result:
+        """Runs a verb, and restarts it if another process drops or rewrites its model meanwhile.
+
+        A job's statement is not restarted once its program and rows are prepared.
+        """
         context = replace(self._context(max_rows), resumable=attempt is not None)
         with _ids_as_written(statement, context), ExitStack() as held:
             # The folder and the area are made at their first use, since many statements need none.

@@ -22,10 +22,11 @@ class Settings:
     data_source: str = field(repr=False)  # It may hold a password.
     models: str  # The model store: a folder, or a bucket's URL
     home: Path
-    lock_timeout: float = 30.0  # In seconds
+    lock_timeout: float = 30.0  # Seconds to wait for a database file that another process locks
     trust_code: bool = False  # Whether Python code that is stored with a model may run
-    # Where a query's rows are written for the worker to read. The default is under `home`.
+    # --stage: the folder or bucket for a query's rows while a statement runs. None means `home`.
     stage: str | None = None
+    # The live store that the user named, if any: see `live_store`.
     named_live_store: str | None = field(default=None, repr=False)  # It may hold a password.
 
     def __post_init__(self) -> None:

@@ -3,6 +3,9 @@
 This step of TO TRAIN needs only the columns' names. Each entry of a COLUMN clause is a `Request`,
 which selects columns by a name, a regular expression or *. If several entries select one column,
 the most specific wins. A group is the word after FOR, such as user or item.
+
+A *cross* is a CROSS of several columns. The *base* is the stored model after USING, which a *warm
+start* goes on training.
 """
 
 import re
@@ -181,7 +184,10 @@ def _labels(
 def _one_column(
     matcher: _Matcher, requests: list[Request], group: str, earlier: str | None
 ) -> str | None:
-    """Returns the column FOR time or FOR kind. The default, `earlier`, is a warm start's."""
+    """Returns the column FOR time or FOR kind, or else `earlier`, which is the base's column.
+
+    Several entries in that group, or one with a function, are refused.
+    """
     column = earlier and matcher.names.find(earlier)
     group_requests = [request for request in requests if request.group == group]
     for index, request in enumerate(group_requests):

@@ -19,6 +19,7 @@ from sqlrec_runtime.spec.columns import DEFAULT_GROUP, MAX_DIM, MAX_SEQUENCE, Co
 from sqlrec_runtime.spec.options.groups import check_column_options
 from sqlrec_runtime.spec.options.shared import VocabularyOptions
 
+# The signature of each column function, for errors and help
 USAGE = {
     "DENSE": "DENSE(name [, shape [, delimiter [, dtype]]])",
     "SPARSE": "SPARSE(name [, shape [, delimiter [, dtype [, kv_delimiter [, weight_dtype]]]]])",
@@ -42,9 +43,10 @@ _IDS = ("CATEGORY", "CATEGORY_ID", "CATEGORY_HASH")
 _ID_LISTS = (*_SOURCES, *_IDS)
 _CROSSABLE = (*_ID_LISTS, "WEIGHTED_CATEGORY", "BUCKET")
 _CATEGORIES = (*_CROSSABLE, "TEXT", "SEQ_CATEGORY_ID", "CROSS")
+# The dtypes that mean numbers
 _NUMBER_TYPES = ("int", "float", "int32", "int64", "float32", "float64")
-_MAX_BINS = 10_000
-_MAX_CROSSED = 16
+_MAX_BINS = 10_000  # The upper limit of BUCKET's count
+_MAX_CROSSED = 16  # The most entries in the list of a CROSS
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Request:
     delimiter: str | None = None
     dtype: str | None = None
     pairs: str | None = None  # The mark between an id and its weight
-    buckets: int | None = None
+    buckets: int | None = None  # The n or buckets of CATEGORY_ID, CATEGORY_HASH, CROSS and the like
     boundaries: tuple[float, ...] = ()
     bins: int | None = None  # BUCKET's count
     parts: tuple["Request", ...] = ()  # The columns of a CROSS
@@ -180,6 +182,7 @@ def _bucket(arguments: Arguments) -> Request:
         return replace(inner, bins=bins)
     values = value if isinstance(value, list) else [value]
     numbers = [cut for cut in values if isinstance(cut, int | float) and not isinstance(cut, bool)]
+    # This leaves out infinity, and integers too large for a float.
     cuts = [cut for cut in numbers if abs(cut) < 1e308]
     if not cuts or len(cuts) < len(values) or any(a >= b for a, b in pairwise(cuts)):
         raise arguments.fault("Expected a number, or a list of rising numbers.")

@@ -41,6 +41,8 @@ from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.spec.values.sql import quote_text
 
+# A number with no function around it gets one bin for every _ROWS_PER_BIN training rows, but at
+# least 2 and at most _MAX_BINS.
 _MAX_BINS = 64
 _ROWS_PER_BIN = 50
 _REPEATS = 5  # Integers that typically occur this often are worth an embedding each.
@@ -201,8 +203,8 @@ class _Deriver:
 
         categories: list[AnyCategory] = [Bins(name, self._bins)]
         if profile.whole and self._repeats(profile):
-            # Each value gets its own embedding, so bins add something only if they pool many
-            # values.
+            # Each value gets its own embedding, so bins add something only if each of them holds
+            # more than four values on average.
             pools_many = profile.distinct > 4 * self._bins
             categories = [Category(name), *(categories if pools_many else [])]
         embeddings = [self._embedded(category, request) for category in categories]
@@ -236,7 +238,8 @@ class _Deriver:
     def _repeats(self, profile: Profile) -> bool:
         """Whether a column's whole numbers recur often enough to be treated as ids too."""
         mean = profile.count / max(profile.distinct, 1)
-        # A long tail of single values can hide a head that repeats a lot.
+        # A long tail of single values can hide a head that repeats a lot. Finding that out takes a
+        # query, which is skipped if hardly any value repeats.
         return mean >= _REPEATS or (
             mean > 1.2 and self._profiler.typical_count(profile.name) >= _REPEATS
         )

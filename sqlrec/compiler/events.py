@@ -3,6 +3,8 @@
 An event is one interaction of a user with an item. The first column FOR user and the first FOR item
 are the ids of these two sides, and further columns FOR item are the items' attributes. This module
 also checks the column FOR kind, which says what the user did.
+
+`Kind`, as in `profile.kind`, is something else: a column's broad data type.
 """
 
 import re
@@ -25,10 +27,12 @@ from sqlrec_runtime.spec.lists.event_columns import MAX_KINDS, kind_name
 from sqlrec_runtime.spec.lists.event_options import KindOptions
 from sqlrec_runtime.spec.options.declaration import OptionError
 
+# The column functions that an item's attribute may have
 _FUNCTIONS = ("DENSE", "SPARSE", "TEXT", "CATEGORY", "WEIGHTED_CATEGORY")
 _MANY_TIMES = 3  # An id has at least this many times more values than a group of ids.
 _NEARLY_ONE = 1.1  # The most groups per id, on average. A few items may have changed their genre.
 _MISSPELT = 0.85  # A kind that is this similar to one in the data is taken for a typo.
+# Words in the name of a column that holds amounts, and not ids
 _MEASURE = re.compile(r"price|amount|count|total|stock|quantity|time|year", re.IGNORECASE)
 
 
@@ -70,7 +74,8 @@ def event_features(
 def _check_id(profile: Profile, request: Request, side: str, ids: list[str]) -> None:
     if ids[0] == ids[1]:
         raise Error(
-            f"{profile.name} cannot be both the user and the item. Name each side's id first."
+            f"{profile.name} cannot be both the user and the item. Put the user's id first FOR "
+            "user, and the item's id first FOR item."
         )
     if request.functions:
         raise Error(
@@ -122,7 +127,7 @@ def check_kinds(
             raise OptionError(f"model.{role}", message, in_value=False)
         return
     counts = _kind_counts(profiler, column)
-    kinds_text = listing((f"{name} ({count:,})" for name, count in counts.most_common()), 20)
+    kinds_text = listing((f"{name} ({count:,})" for name, count in counts.most_common()), limit=20)
     if options.goal is None:
         raise Error(
             f"FOR kind needs model.goal, which names the events that lists aim at. {column} "

@@ -7,8 +7,10 @@ from sqlrec.compiler.profile import Profile, Profiler
 from sqlrec_runtime.spec.values.sql import quote_text
 from sqlrec_runtime.spec.values.words import UNSPACED
 
-_SAMPLED_TEXTS = 1000
-_TEXTS_PER_ITEM = 0.2  # Below it, many items share each text, so the whole text relates them.
+_SAMPLED_TEXTS = 1000  # How many distinct texts are examined
+# With fewer distinct texts per item than this, many items share each text, so it is a category.
+_TEXTS_PER_ITEM = 0.2
+# Matches two words, or three characters of a script that puts no spaces between words
 _SEVERAL_WORDS = rf"\pL\S*\s+\S*\pL|[{UNSPACED}]{{3}}"
 _LONG_PART = 30  # Characters. The parts of a list are shorter than the clauses of prose.
 

@@ -63,7 +63,10 @@ def _how_base_has(base: StoredModel, column: str) -> str:
 def columns_left_out(
     base: StoredModel, binding: Binding, settings: TrainSettings, emit: Listener
 ) -> list[str]:
-    """Returns the selected columns that the base had left out too. Refuses any new column."""
+    """Returns the selected columns that the base had left out too.
+
+    A new column is refused, and so is one that is listed FOR another group than in the base.
+    """
     features = base.metadata.features
     groups: dict[str, set[str]] = {}
     for feature in features:

@@ -35,7 +35,7 @@ def derive_labels(profiler: Profiler, columns: list[str], settings: TrainSetting
         labels = [_derive_label(profiler, column, settings) for column in columns]
         if len(labels) > 1 and any(label.size > 1 for label in labels):
             raise OptionError(
-                "model.label_dimension", "Each of several labels is one number.", False
+                "model.label_dimension", "Each of several labels is one number.", in_value=False
             )
         return as_one(with_stated_positive(labels, stated))
     # From here on, the model learns from positive rows alone. Without LABEL, all are positive.
@@ -43,8 +43,10 @@ def derive_labels(profiler: Profiler, columns: list[str], settings: TrainSetting
         return Label("", "retrieval")
     if (min_label := settings.group(RatingOptions).min_label) is not None:
         return _rating_label(profiler, columns[0], min_label, stated)
-    values = [value for value, _ in profiler.value_counts(columns[0], 3)]
+    # A few values are enough to see whether the label is 1 in every row.
+    values = [value for value, _ in profiler.value_counts(columns[0], limit=3)]
     if values == [1] and (stated is None or class_key(stated) == "1"):
+        # The negative class is the 0 of the same type, such as False or 0.0.
         return Label(columns[0], "retrieval", [type(values[0])(0), values[0]])
     if (label := _derive_label(profiler, columns[0], settings)).task != "binary":
         takes_ratings = not settings.negatives.negatives
@@ -63,7 +65,9 @@ def _rating_label(
     """Returns a label by which the rows whose rating is at least `least` are positive."""
     option = "train.min_label"
     if stated is not None:
-        raise OptionError(option, f"Give {option} or train.positive_label, not both.", False)
+        raise OptionError(
+            option, f"Give {option} or train.positive_label, not both.", in_value=False
+        )
     profile = profiler.describe(column)
     if profile.is_list or profile.kind not in (Kind.INTEGER, Kind.FLOAT):
         message = f"{option} needs a label of numbers, and {column} is {profile.type}. Cast it."
@@ -144,7 +148,7 @@ def _vector_label(profile: Profile, size: int, settings: TrainSettings) -> Label
     policy = column_policy(settings)
     if policy.purpose == "classifier" or policy.class_count:
         raise OptionError(
-            "model.label_dimension", "model.label_dimension is for regression.", False
+            "model.label_dimension", "model.label_dimension is for regression.", in_value=False
         )
     if size > 1 and not profile.is_list and profile.kind is not Kind.TEXT:
         message = f"{profile.name} is {profile.type}, not a list of {size} numbers."

@@ -25,7 +25,8 @@ def sides_of(binding: Binding, columns: list[str], settings: TrainSettings) -> d
     }
     if both := [name for name in sides["user"] if name in sides["item"]]:
         raise Error(
-            f"{listing(both)} cannot be both the user's and the item's. Keep it on one side."
+            f"{listing(both)} cannot be both the user's and the item's. List it either "
+            "FOR user or FOR item."
         )
     if unassigned := [
         name for name in binding.columns if name not in sides["user"] + sides["item"]

@@ -18,6 +18,7 @@ from sqlrec_runtime.store.references import ModelRef, parse_alias, parse_experim
 OptionValue = bool | int | float | str | list["OptionValue"] | None
 OptionValues = dict[str, OptionValue]
 
+# What these words mean without quotes
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 

@@ -95,7 +95,7 @@ def _with_earlier_positive(label: Label, earlier: list[Label]) -> Label:
         positive = class_named(label.classes, old.classes[1])
         assert positive is not None
         reordered = _with_positive(label, positive, old.positive_by)
-        return with_updated_positive_by(reordered, None)
+        return with_updated_positive_by(reordered, stated=None)
     return label
 
 

@@ -22,19 +22,19 @@ from sqlrec_runtime.spec.values.list_patterns import (
 )
 from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_text
 
-_COLUMNS_AT_A_TIME = 64
-_PEEKED_ROWS = 1000
-MIN_ROWS_TO_JUDGE = (
-    100  # The fewest rows to judge by. Among fewer, all values may differ by chance.
-)
-_NESTED = re.compile(r"\s*(\[.*\]|\{.*\})\s*", re.DOTALL)
+_COLUMNS_AT_A_TIME = 64  # How many columns one query measures
+_PEEKED_ROWS = 1000  # How many of the first rows the hints about text come from
+# A column is judged to hold unique values only if it has this many. Fewer may all differ by chance.
+MIN_ROWS_TO_JUDGE = 100
+_NESTED = re.compile(r"\s*(\[.*\]|\{.*\})\s*", re.DOTALL)  # Any text in [ ] or { }
 _LIST_IN_BRACKETS = re.compile(f"{BRACKETED}|{QUOTED_LIST}")
 DECIMAL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _NUMBER = rf"\s*{DECIMAL}\s*"
-_NUMBERS = rf"{_NUMBER}(,{_NUMBER})*"
+_NUMBERS = rf"{_NUMBER}(,{_NUMBER})*"  # Numbers with commas between them
+# Words that each have a digit, such as "3 27" or "t3 t4"
 _SPACED_IDS = re.compile(r"(\s*+[A-Za-z_]*+\d\w*+)++\s*+")
 _VALUE = re.compile(rf"(?:\S+[:=])?{DECIMAL}|[A-Za-z_]*\d\w*")  # A number, a pair or an id
-_INTEGERS = r"\s*-?\d+\s*(,\s*-?\d+\s*)*"
+_INTEGERS = r"\s*-?\d+\s*(,\s*-?\d+\s*)*"  # Integers with commas between them
 
 
 class Kind(Enum):
@@ -52,6 +52,7 @@ class Kind(Enum):
     OTHER = auto()
 
 
+# For each kind, a pattern of DuckDB's type ids
 _KINDS = {
     Kind.TEXT: r"varchar|enum|uuid|blob|null",
     Kind.BOOLEAN: r"boolean",
@@ -149,8 +150,11 @@ class Profiler:
     def describe(self, name: str) -> Profile:
         """Returns a profile with only what the column's type says. It reads no rows."""
         kind = self._types[name]
+        # `children` are (name, type) pairs: a list's items, or a map's keys and then its values.
         if kind.id == "map" and _kind_of(kind.children[1][1]) in (Kind.INTEGER, Kind.FLOAT):
-            return Profile(name, str(kind), _kind_of(kind.children[0][1]), True, is_map=True)
+            return Profile(
+                name, str(kind), _kind_of(kind.children[0][1]), is_list=True, is_map=True
+            )
         is_list = kind.id in ("list", "array")
         return Profile(name, str(kind), _kind_of(kind.children[0][1] if is_list else kind), is_list)
 
@@ -199,6 +203,7 @@ class Profiler:
 
     def items(self, profile: Profile, ids: Ids) -> ItemFacts:
         """Measures the ids in a column, whose lists are split as `ids` says."""
+        # An integer of at most 18 digits, which fits a BIGINT. A float may end in .0.
         pattern = r"0|-?[1-9]\d{0,17}" if profile.kind is not Kind.FLOAT else r"-?\d{1,18}(\.0*)?"
         are_integers, *numbers = self.query_row(
             f"SELECT bool_and(regexp_full_match(id, '{pattern}')), min(TRY_CAST(id AS BIGINT)), "
@@ -275,6 +280,7 @@ class Profiler:
         rows = self._query(self._select(columns, f"LIMIT {_PEEKED_ROWS}"))
         maybe_numbers = set()
         for profile, values in zip(texts, zip(*rows, strict=True), strict=False):
+            # A very long text is cut, to keep the checks below quick.
             beginnings = [value[:1000] for value in values if value and value.strip()]
             if all(re.fullmatch(r"[-+.,\d\seE]*", value) for value in beginnings):
                 maybe_numbers.add(profile.name)

@@ -1,6 +1,6 @@
 """Checks a refresh, which is TO TRAIN Recommender … USING an earlier version, `base`.
 
-A refresh keeps the base's features, so its statement must mean the same columns.
+A refresh keeps the base's features, so a statement that names other columns is refused.
 """
 
 from sqlrec.compiler.binding import Binding

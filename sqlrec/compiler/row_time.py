@@ -14,6 +14,7 @@ from sqlrec_runtime.spec.models.validation_policy import validation_policy
 from sqlrec_runtime.spec.values.date_shapes import date_pattern
 from sqlrec_runtime.spec.values.durations import UNIX_SECONDS, UNIX_UNITS
 
+# Matches names such as event_time, ts and created_at
 _NAMES_A_TIME = re.compile(r"timestamp|time$|(^|_)(ts|at)$", re.IGNORECASE)
 
 

@@ -17,8 +17,10 @@ _DELIMITERS = (",", "|", ";", "\t", " ")  # The likeliest first
 _PAIR = rf"(?:[^:,\s]+|[^:,;|\s]+:[^:,;|\s]+):{DECIMAL}"
 # Matches an id that is really several values that were not split, or a measurement
 _UNSPLIT = r"\S[:=,;|\x01-\x03]\S|[{}]|\d\s+\S*\d|^[-+]?\d*\.\d+"
-_SAMPLED_ITEMS = 200_000
-_DIGIT_GROUPS = 4  # An amount such as 1,250,000, or a phone or card number, has no more.
+_SAMPLED_ITEMS = 200_000  # How many of a column's first items are examined
+# Text with at most this many groups of digits may be one number, such as 1,250,000 or a phone or
+# card number, and not a list.
+_DIGIT_GROUPS = 4
 
 
 class _ListFacts(NamedTuple):
@@ -104,7 +106,8 @@ def refuse_unsplit_items(
 ) -> None:
     """Refuses lists whose ids nearly all differ because they have a structure that was not read.
 
-    SPARSE says that the text has a structure, so there a text without the delimiter was not read.
+    `is_sparse` means that the statement declared the text a list, as SPARSE does. A text that gives
+    only one item then counts as not split too.
     """
     is_unsplit = f"regexp_matches(id, '{_UNSPLIT}')"
     if is_sparse:

@@ -17,7 +17,7 @@ from sqlrec_runtime.spec.models.reading import read_settings, resolved_options
 from sqlrec_runtime.spec.values.zones import find_zone
 
 _DAY_SECONDS = 86_400
-_YEAR_9000 = 220_000_000_000  # In seconds since 1970
+_YEAR_9000 = 220_000_000_000  # In seconds since 1970. Later times may overflow a datetime.
 
 
 def with_time_zone(
@@ -64,7 +64,7 @@ def _time_zone_of(database: Database, query: str, stage: Stage, column: str) -> 
 
 def _zone_other_than_utc(name: str | None) -> tzinfo | None:
     zone = find_zone(name) if name else None
-    return None if zone is None or zone.utcoffset(None) == timedelta(0) else zone
+    return None if zone is None or zone.utcoffset(None) == timedelta(days=0) else zone
 
 
 def _are_aligned(seconds: list[int], zone: tzinfo) -> bool:

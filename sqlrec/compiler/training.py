@@ -23,6 +23,7 @@ from sqlrec_runtime.spec.models.types import ModelType
 from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.store.references import ModelRef
 
+# With train.negatives, these may follow COLUMN … FOR in any model.
 _GROUPS_OF_NEGATIVES = ("user", "item", "time")
 
 
@@ -100,6 +101,7 @@ def _read_settings(model: ModelType, values: dict[str, Any], inherits: bool) -> 
     if inherits:
         with suppress(OptionError):
             return read_settings(model, values)
+        # Matches names such as optimizer.beta_1, range.dnn_optimizer.learning_rate and loss.gamma
         argument = re.compile(r"((range|choice)\.)?\w*(optimizer|loss)\.")
         values = {name: value for name, value in values.items() if not argument.match(name)}
     return read_settings(model, values)

@@ -20,7 +20,7 @@ Rows = list[dict[str, object]]
 _END_OF_EVENTS = datetime(2026, 3, 1, tzinfo=UTC)
 _FIRST_IMPRESSION = datetime(2026, 3, 1)
 _TIME_BETWEEN_IMPRESSIONS = timedelta(seconds=160)
-_IMPRESSIONS = 7500
+_IMPRESSIONS = 7500  # The rows of clicks.csv
 _VIEWERS = 100
 _VIDEOS = 200
 _GENRES = ("drama", "comedy", "sport", "news")
@@ -83,7 +83,7 @@ def _clicks() -> Rows:
         user = generator.randrange(_VIEWERS)
         item = generator.randrange(_VIDEOS)
         genre = _GENRES[item % len(_GENRES)]
-        price = round(1.025**item, 2)
+        price = round(1.025**item, 2)  # Prices rise with the id, from 1 to about 136.
         shown_at = _FIRST_IMPRESSION + number * _TIME_BETWEEN_IMPRESSIONS
         log_odds = -1.5 - 0.3 * math.log(price)
         if genre == _GENRES[user % len(_GENRES)]:

@@ -20,9 +20,9 @@ from sqlrec_runtime.store.experiments import Experiment
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import open_store
 
-DAYS = 7
-_MAX_PER_DEPARTMENT = 2
-_SHARE = 0.5
+DAYS = 7  # How many days of visits are simulated
+_MAX_PER_DEPARTMENT = 2  # The second experiment's limit on a list's products of one department
+_SHARE = 0.5  # The share of the shoppers who get an experiment's treatment
 _STRANGER = -1  # An id that no shopper has
 
 

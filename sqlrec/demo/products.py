@@ -24,6 +24,7 @@ _DEPARTMENTS = {
 # For each line: its price as a multiple of the middle one's, and how pale its pictures are
 LINES = {"Everyday": (0.6, 93), "Classic": (1.0, 88), "Deluxe": (1.8, 82)}
 DEPARTMENTS = list(_DEPARTMENTS)
+# The emoji fonts of macOS, Windows and Linux
 _FONTS = "Apple Color Emoji,Segoe UI Emoji,Noto Color Emoji"
 
 
@@ -38,6 +39,7 @@ def products() -> pa.Table:
                     "product_id": len(rows),
                     "title": " ".join([line, *words]),
                     "department": department,
+                    # Every price ends in .95.
                     "price": (100 * round(int(price) * factor) - 5) / 100,
                     "line": line,
                     "picture": _picture(emoji, f"hsl({hue} 48% {lightness}%)"),

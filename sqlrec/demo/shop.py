@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from sqlrec.demo.shoppers import Shoppers
 from sqlrec.session import Session
 
-BEST_SELLERS = "home@1"
-PERSONAL = "home@3"
-SERVED = ("home@prod", "will_buy")
+BEST_SELLERS = "home@1"  # The version that Popular trains
+PERSONAL = "home@3"  # The version that Recommender trains
+SERVED = ("home@prod", "will_buy")  # The models that the demo's server offers
 # What `sqlrec serve` would get as --items and --users
 QUERIES = {"items": "FROM products", "users": "FROM shoppers"}
 

@@ -14,11 +14,11 @@ from sqlrec.demo.products import DEPARTMENTS, LINES, products
 from sqlrec_runtime.spec.values.moments import DAY, SECOND
 
 SHOPPERS = 4000  # Their ids count from 0.
-LIST_LENGTH = 8
+LIST_LENGTH = 8  # The products in a list that a visitor sees
 _VISITS_A_DAY = 15_000
-_BUSIEST_HOUR = 17
+_BUSIEST_HOUR = 17  # In local time
 _SHARE_OF_GUESTS = 0.17
-_TRAINING_DAYS = 56
+_TRAINING_DAYS = 56  # How many days of browsing the models train on
 # A product's appeal is multiplied by these if it is not in a shopper's departments, or their line.
 _OFF_DEPARTMENT = 0.02
 _OFF_LINE = 0.2
@@ -47,7 +47,9 @@ class Shoppers:
         chance = random.Random(1)
         self.chance = chance
         self._rows = self.products.to_pylist()
+        # Each product's appeal to a shopper whose taste it meets
         self._fame = [chance.uniform(0.45, 1) for _ in self._rows]
+        # Earlier departments are liked by more shoppers.
         by_rank = [1 / (rank + 4) for rank in range(len(DEPARTMENTS))]
         self._departments = [
             set(chance.choices(DEPARTMENTS, by_rank, k=3)) for _ in range(SHOPPERS)
@@ -81,6 +83,7 @@ class Shoppers:
         """The microseconds from `time` to the next visit. Evenings are busier than nights."""
         local = datetime.fromtimestamp(time / SECOND)
         hours_from_peak = local.hour + local.minute / 60 - _BUSIEST_HOUR
+        # It swings by 55% around its mean over a day.
         busyness = 1 + 0.55 * math.cos(2 * math.pi * hours_from_peak / 24)
         return round(self.chance.expovariate(busyness * _VISITS_A_DAY / DAY))
 
@@ -99,7 +102,7 @@ class Shoppers:
 
     def _from_a_view(self, visitor: int | str, product: int) -> Iterator[Action]:
         """A view, and by chance the cart and the purchase that follow it."""
-        yield Action(product, "view", None)
+        yield Action(product, "view", value=None)
         for kind, chance in _CHANCES_OF_GOING_ON.items():
             if self.chance.random() > chance:
                 return

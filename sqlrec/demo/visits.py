@@ -21,7 +21,10 @@ def keep_visiting(shoppers: Shoppers, host: str, port: int, stop: threading.Even
         if stop.wait(pause / SECOND):
             return
         # A failed visit needs no report, since the server counts its own errors.
-        with suppress(OSError, HTTPException), closing(HTTPConnection(host, port, 30)) as server:
+        with (
+            suppress(OSError, HTTPException),
+            closing(HTTPConnection(host, port, timeout=30)) as server,
+        ):
             _visit(shoppers, server)
 
 

@@ -2,6 +2,9 @@
 
 The charts suit a light or a dark page, and all their text is escaped. Each public function takes
 the rows of one verb's result, as dicts by column name.
+
+PSI is the population stability index, which measures how far a column has drifted. An *arm* is one
+variant of an experiment.
 """
 
 import math
@@ -21,8 +24,8 @@ _VALUES_WIDTH = 60
 _ROW_HEIGHT = 20
 _PLAIN_COLOR = "#3b82f6"
 _MARKED_COLOR = "#f97316"
-_MAX_BARS = 30
-_LONGEST_LABEL = 28
+_MAX_BARS = 30  # A chart leaves out any further bars.
+_LONGEST_LABEL = 28  # In characters
 _NON_METRIC_COLUMNS = ("model", "version", "evaluated_at", "rows", "users")
 
 

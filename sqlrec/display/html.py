@@ -12,7 +12,7 @@ from sqlrec.display.table import (
     row_count_text,
 )
 
-_LONGEST_CELL = 2000
+_LONGEST_CELL = 2000  # A cell's text is cut after this many characters.
 
 
 def result_html(result: DisplayedResult, chart: str) -> str:

@@ -12,8 +12,8 @@ from sqlrec.display.cells import display_text, printable, python_rows
 from sqlrec_runtime.errors import count_of
 from sqlrec_runtime.spec.values.printed import python_values
 
-PREVIEW_ROWS = 40
-_MIN_TEXT_WIDTH = 12
+PREVIEW_ROWS = 40  # How many rows of a result the REPL and a notebook show by default
+_MIN_TEXT_WIDTH = 12  # No column of text is cut to fewer terminal cells than this.
 
 
 class DisplayedResult(Protocol):
@@ -96,7 +96,7 @@ def record_lines(
         yield _style(f"─ row {number + 1} ".ljust(width + 12, "─"), styled, dim=True)
         for name, value in zip(names, row, strict=True):
             for label, text in zip_longest([name], display_text(value).split("\n"), fillvalue=""):
-                yield f"{_style(_padded(label, width, False), styled, bold=True)} {bar} {text}"
+                yield f"{_style(_padded(label, width, right=False), styled, bold=True)} {bar} {text}"
     if not is_single_row(result):
         yield _style(row_count_text(result, len(table)), styled, dim=True)
 

@@ -17,8 +17,9 @@ from sqlrec_runtime.errors import closest
 
 Item = TypeVar("Item")
 _END = "the end of the statement"
+# If one of these was read as a name, the hint of an error says so.
 _CLAUSE_KEYWORDS = {"WITH", "COLUMN", "LABEL", "USING", "INTO", "FOR", "AS"}
-_AFTER_A_FORMULA = {"CONSTRAINT", "WITH", "USING", "INTO"}
+_AFTER_A_FORMULA = {"CONSTRAINT", "WITH", "USING", "INTO"}  # The keywords that end a formula
 
 
 class Cursor:
@@ -87,7 +88,7 @@ class Cursor:
             return " USING was read as the model's name: leave it out."
         if "," in self._tried_words and previous.text.upper() in _CLAUSE_KEYWORDS:
             return f" {previous.text} was read as a name: is a name missing before it?"
-        if "," in self._tried_words and self.peek(1).text in ("=", "("):
+        if "," in self._tried_words and self.peek(ahead=1).text in ("=", "("):
             return " Is a comma missing before it?"
         return ""
 
@@ -229,7 +230,9 @@ class Cursor:
         return syntax.Call(function, tuple(arguments), tuple(keywords), span=self.since(first))
 
     def _argument(self) -> syntax.Expression | syntax.Option:
-        return self.option() if _is_token(self.peek(1), "=") else self.expression("an argument")
+        return (
+            self.option() if _is_token(self.peek(ahead=1), "=") else self.expression("an argument")
+        )
 
     def _bracketed(self, closer: str, item: Callable[[], Item]) -> tuple[Item, ...]:
         """Reads an opening bracket, any number of items with commas between them, and `closer`."""

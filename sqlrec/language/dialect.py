@@ -59,7 +59,7 @@ def sql_tokens(text: str, start: int, end: int, dialect: str) -> tuple[list[SqlT
 
 def tokens_of(sql: str, dialect: str) -> list[SqlToken]:
     """Returns the tokens of a whole text, up to any error."""
-    return sql_tokens(sql, 0, len(sql), dialect)[0]
+    return sql_tokens(sql, start=0, end=len(sql), dialect=dialect)[0]
 
 
 def is_keyword(word: str, dialect: str) -> bool:

@@ -22,20 +22,20 @@ class Want(Enum):
     NOTHING = auto()  # Nothing that can be offered, such as a new name
     TABLE = auto()
     TABLE_COLUMN = auto()  # A column of the tables that the statement names
-    QUERY_COLUMN = auto()
+    QUERY_COLUMN = auto()  # A column of the result of the query before TO
     FEATURE = auto()  # A column of the query, or a column function
     SUBQUERY = auto()  # SQL for the database, in brackets
-    FORMULA = auto()
-    MODEL_TYPE = auto()
+    FORMULA = auto()  # An objective or a rule of TO MAXIMIZE or TO MINIMIZE
+    MODEL_TYPE = auto()  # Such as DeepFM
     STORED_MODEL = auto()
     EXPERIMENT = auto()
     OPTION = auto()
-    VALUE = auto()
-    GROUP = auto()
+    VALUE = auto()  # An option's value
+    GROUP = auto()  # The word after COLUMN … FOR
     EXPLAINER = auto()
     SOLVER = auto()
-    IMAGE = auto()
-    PROGRAM = auto()
+    IMAGE = auto()  # The word after TO RUN, such as local
+    PROGRAM = auto()  # The program after TO RUN's CMD
 
 
 class Clause(NamedTuple):
@@ -63,7 +63,7 @@ class Grammar(Statement, ABC):
     def word(self) -> str:
         """The second keyword, such as PREDICT.
 
-        It names the verb in a table's mark and in the runtime.
+        The runtime knows the verb by it, and a table that the verb writes is marked with it.
         """
         return self.keywords.split()[1]
 

@@ -27,7 +27,10 @@ class Kind(Enum):
 NUMBER = r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?"
 _TOO_LONG = f"The clauses are longer than the limit of {MAX_CLAUSE_TOKENS:,} words and symbols."
 _CURLY_QUOTES = "\u2018\u2019\u201c\u201d"
+# A word may hold . : @ - / and most characters beyond ASCII, so that ctr@3 or s3://bucket/ctr is
+# one token. It ends where a comment starts.
 _WORD_CHARACTER = rf"(?:[\w.:@]|-(?!-)|/(?!\*)|[^\x00-\xa0\s{_CURLY_QUOTES}])"
+# Matches one token. The name of the group that matched is its Kind, or SPACE.
 _TOKEN = re.compile(
     rf"""(?P<SPACE>[\s\ufeff]++|--[^\n]*+|/\*.*?\*/)
        | (?P<NUMBER>{NUMBER}(?!{_WORD_CHARACTER}))
@@ -55,9 +58,9 @@ def scan(text: str, start: int = 0, end: int | None = None) -> Iterator[Token]:
 
 
 def tokenize(source: Source, queries: Sequence[Span]) -> list[Token]:
-    """Returns the tokens of one statement, or raises for a bad one.
+    """Returns the tokens of one statement, whose queries lie at the spans `queries`.
 
-    `queries` are its queries' spans.
+    An unclosed or typographic quote, an overlong number or too many tokens raise an error.
     """
     tokens: list[Token] = []
     position = 0

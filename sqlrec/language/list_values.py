@@ -15,6 +15,7 @@ from sqlrec.language.source import Span
 
 # A string may hold no backslash, since databases disagree on what a backslash means.
 _LITERAL = rf"{NUMBER}|'(?:[^'\\]|'')*+'"
+# One or more literals with commas between them
 _LITERALS = re.compile(rf"(?:{_LITERAL})(?:\s*+,\s*+(?:{_LITERAL}))*+\s*+,?")
 _MAY_MEAN_SEVERAL = re.compile(r""",|^\s*(?:['"(\[]|SELECT\s)""", re.IGNORECASE)
 

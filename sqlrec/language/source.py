@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from sqlrec_runtime.errors import Error
 
+# The most of a line that an error shows before the mistake, and from it on
 _CONTEXT_CHARACTERS = 70
 _QUOTE_OR_BACKSLASH = r"""['"`\\]"""
 
@@ -41,7 +42,7 @@ class Source:
     def hide_secrets(self, text: str) -> str:
         """Replaces each secret in `text` by as many stars, so that offsets stay valid.
 
-        Very short secrets are left, or ordinary words would be blanked too.
+        Secrets of up to three characters are left, or ordinary words would be blanked too.
         """
         for secret in self.secrets:
             if len(secret) > 3:

@@ -3,6 +3,8 @@
 In `SELECT * FROM t TO TRAIN DNN INTO m;` the query ends before TO. Queries are tokenized by the
 rules of the database's dialect, and clauses by sqlrec's lexer, since quotes and comments differ
 between them. Nothing is parsed here.
+
+A *verb* is one of sqlrec's own statements, such as TO TRAIN or SHOW MODELS.
 """
 
 import re
@@ -17,15 +19,19 @@ from sqlrec.language.lexer import Kind, refuse_long_clauses, scan
 from sqlrec.language.source import Source, Span, StatementError
 from sqlrec_runtime.errors import closest
 
+# Only in a statement that starts with one of these can TO begin a verb.
 _QUERY_STARTS = {"SELECT", "WITH", "FROM", "VALUES", "TABLE", "PIVOT", "UNPIVOT", "(", "TO"}
+# The first words of statements that change something, and so are no queries
 _WRITING_STARTS = {
     *("INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE", "TRUNCATE", "COPY", "LOAD"),
     *("CREATE", "ALTER", "DROP", "RENAME", "GRANT", "REVOKE"),
 }
+# CREATE gives these a body, which may hold semicolons.
 _ROUTINES = {"TRIGGER", "FUNCTION", "PROCEDURE", "EVENT"}
 # Blocks whose start is not counted as a level of nesting, so their END must not count either
 _UNCOUNTED_BLOCKS = {"IF", "LOOP", "WHILE", "REPEAT"}
-_BLANK = re.compile(r"(?:\s++|--[^\n]*+|/\*.*?\*/)*+", re.DOTALL)
+_BLANK = re.compile(r"(?:\s++|--[^\n]*+|/\*.*?\*/)*+", re.DOTALL)  # Spaces and comments
+# Where the SQL may end, and so where `_read_sql` ends a stretch that it tokenizes
 _WINDOW_END = re.compile(r";|\bTO\s+\w*", re.IGNORECASE)
 
 
@@ -98,10 +104,12 @@ class _Splitter:
         plain = _plain_sql(self._dialect).match(self._script, start)
         if plain and self._script[plain.end() : plain.end() + 1] in ("", ";"):
             end = max(plain.end("first"), plain.end("last"))
-            return [Region(Span(plain.start("first"), end), True)], plain.end()
+            return [Region(Span(plain.start("first"), end), is_query=True)], plain.end()
         tokens, stop = self._read_sql(start, lambda tokens: _find_stop(tokens, self._verbs))
         body = tokens[:stop]
-        regions = [Region(Span(body[0].span.start, body[-1].span.end), True)] if body else []
+        regions = (
+            [Region(Span(body[0].span.start, body[-1].span.end), is_query=True)] if body else []
+        )
         if stop is None:
             return regions, len(self._script)
         if tokens[stop].text == ";":
@@ -150,20 +158,20 @@ class _Splitter:
             end = start
             for token in scan(self._script, start):
                 if token.text == ";":
-                    return [*regions, Region(Span(start, end), False)], token.span.start
+                    return [*regions, Region(Span(start, end), is_query=False)], token.span.start
                 end = token.span.end
                 if token.text == "(" and previous in subquery_keywords:
                     break
                 previous = token.text.upper() if token.kind is Kind.WORD else ""
             else:
-                return [*regions, Region(Span(start, end), False)], len(self._script)
+                return [*regions, Region(Span(start, end), is_query=False)], len(self._script)
             # The loop stopped at a subquery's opening bracket.
             tokens, stop = self._read_sql(end, _find_closing_bracket)
             if stop is None or tokens[stop].text == ";":
                 raise self._unfinished("This bracket is never closed.", end - 1)
-            regions.append(Region(Span(start, end), False))
+            regions.append(Region(Span(start, end), is_query=False))
             start = tokens[stop].span.start
-            regions.append(Region(Span(end, start), True))
+            regions.append(Region(Span(end, start), is_query=True))
 
     def _unfinished(self, message: str, offset: int) -> UnfinishedError:
         error = Source(self._script).error(message, Span(offset, offset + 1))
@@ -238,6 +246,7 @@ def _is_verb(words: list[str], index: int, verbs: Grammars) -> bool:
 
 def _is_routine(words: list[str]) -> bool:
     """Whether a CREATE statement creates a trigger, a function, a procedure or an event."""
+    # Modifiers such as OR REPLACE or DEFINER = … may come first, so several words are read.
     kinds = (word for word in words[1:12] if word in _ROUTINES | {"TABLE", "VIEW", "INDEX", ";"})
     return next(kinds, None) in _ROUTINES
 

@@ -11,6 +11,7 @@ from sqlglot.errors import SqlglotError
 from sqlrec.language import syntax
 from sqlrec.language.dialect import tokens_of
 
+# The tokens that a table's name may follow
 _BEFORE_A_TABLE = {"FROM", "JOIN", "TABLE", "DESCRIBE", "SUMMARIZE", "PIVOT", "UNPIVOT", ","}
 
 

@@ -23,7 +23,8 @@ from sqlrec.language.source import Source, Span, StatementError
 from sqlrec.language.splitter import Region
 from sqlrec_runtime.errors import closest
 
-_VARIABLE = re.compile(r"\{\{([^\W\d]\w*)\}\}")
+_VARIABLE = re.compile(r"\{\{([^\W\d]\w*)\}\}")  # Matches {{name}}, and captures the name
+# A value that needs no quotes: a number, or a name such as schema.table
 _BARE_VALUE = re.compile(rf"{NUMBER}|[^\W\d]\w*+(?:\.[^\W\d]\w*+)*+")
 # The options whose value is SQL, and its dialect. None stands for that of the database.
 _SQL_OPTIONS = {"validation.select": None, "recommend.where": "duckdb", "recommend.score": "duckdb"}
@@ -181,7 +182,10 @@ class Substituter:
         return ", ".join(literals)
 
     def _outside_quotes(self, match: re.Match[str], escapes: Sequence[str]) -> str:
-        """Returns a number or a name as it is, and any other value as a quoted string."""
+        """Returns a number or a name as it is, and any other value as a quoted string.
+
+        `escapes` are as in `_escaped`.
+        """
         value = self._value(match)
         if not _BARE_VALUE.fullmatch(value):
             return "'" + _escaped(value, "'", escapes) + "'"

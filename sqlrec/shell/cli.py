@@ -80,9 +80,9 @@ def run(flags: Flags) -> None:
 @script_flags
 @pass_flags
 def check(flags: Flags) -> None:
-    """Check a script's syntax and options.
+    """Check the syntax and options of sqlrec's own statements.
 
-    Nothing runs, and no database is needed.
+    Nothing runs, and no database is needed. Plain SQL and queries are not checked.
     """
     script = flags.script()
     with Console(flags) as console:
@@ -114,6 +114,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
+    # Exiting, and not dying, lets cleanups run. 128 + the signal is the usual exit code.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # Imports make many objects and no garbage, so collect rarely, and not at all on exit.
     gc.set_threshold(50_000)

@@ -21,7 +21,7 @@ from sqlrec_runtime.errors import Error, closest, is_secret, redact, suggest
 
 # A line that is a command: \name or .name with any argument, or one of three bare words
 COMMAND = re.compile(r"[ \t]*([\\.][a-z?].*?|(?:exit|quit|help)[ \t]*;?)\s*$", re.I | re.M)
-_MAX_INCLUDES = 16
+_MAX_INCLUDES = 16  # How deep files may include each other with \i
 
 
 class Quit(Exception):

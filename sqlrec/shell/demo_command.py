@@ -33,7 +33,7 @@ _say = partial(click.echo, err=True)
     "--csv",
     "writes_csv",
     is_flag=True,
-    help="Serve nothing, and write the tutorial's CSV files to this folder.",
+    help="Serve nothing, and write the tutorial's CSV files to the current folder.",
 )
 @pass_flags
 def demo(flags: Flags, host: str, port: int, writes_csv: bool) -> None:
@@ -109,6 +109,6 @@ def _serve(source: Settings, shoppers: "Shoppers", host: str, listener: socket.s
         click.echo(f"Open {address_of(host, listener)} in a browser. Ctrl-C ends the demo.")
 
     try:
-        serve(settings, listener, 1, on_ready)
+        serve(settings, listener, count=1, ready=on_ready)
     finally:
         stop.set()

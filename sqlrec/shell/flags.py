@@ -101,7 +101,11 @@ def common_flags(command: Command) -> Command:
             multiple=True,
             help="Set the variable {{NAME}}. Repeat it for several.",
         ),
-        _flag("--format", type=click.Choice(FORMATS, False), help="How rows are printed."),
+        _flag(
+            "--format",
+            type=click.Choice(FORMATS, case_sensitive=False),
+            help="How rows are printed.",
+        ),
         _flag(
             "--trust-code",
             is_flag=True,

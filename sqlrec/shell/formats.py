@@ -16,9 +16,10 @@ from sqlrec.display.table import record_lines, table_lines
 from sqlrec.result import Result
 from sqlrec_runtime.spec.events import Listener, Notice
 
-_BATCH_ROWS = 10_000
+_BATCH_ROWS = 10_000  # How many rows are turned into Python values at a time
+# A cell with a quote, a comma or a line break, with a space at an end, or with no text
 _NEEDS_QUOTES = re.compile(r'[",\r\n]|^\s|\s$|^$')
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")  # The start of a cell that a spreadsheet would run
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
@@ -30,9 +31,9 @@ def write_result(
         width = shutil.get_terminal_size().columns if stream.isatty() else None
         styled = supports_colour(stream)
         lines = (
-            record_lines(result, None, styled)
+            record_lines(result, max_rows=None, styled=styled)
             if expanded
-            else table_lines(result, None, width, styled)
+            else table_lines(result, max_rows=None, width=width, styled=styled)
         )
         pieces = (line + "\n" for line in lines)
     elif format_name == "json":

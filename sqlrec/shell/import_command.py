@@ -19,7 +19,9 @@ from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Listener, Notice
 
+# One part of a table's dotted name, with or without quotes
 _NAME = r'"(?:[^"]|"")+"|`[^`]+`|[^."`]+'
+# Occurs in the name of a database's text type
 _TEXT_TYPE = re.compile("char|text|string", re.IGNORECASE)
 
 
@@ -38,7 +40,7 @@ def _parse_separator(_: click.Context, __: click.Parameter, text: str | None) ->
     if text in ("tab", r"\t"):
         return "\t"
     if text in (r"\x01", r"\001"):
-        return "\x01"
+        return "\x01"  # Hive's default separator
     if text is not None and (not text or set(text) & set('"\r\n')):
         raise click.BadParameter("give characters other than a quote, or the word tab.")
     return text

@@ -5,8 +5,8 @@ import socket
 
 from sqlrec_runtime.errors import Error
 
-TOKEN_VARIABLE = "SQLREC_SERVE_TOKEN"
-_UNREAD_MILLISECONDS = 60_000
+TOKEN_VARIABLE = "SQLREC_SERVE_TOKEN"  # The environment variable with the server's secret token
+_UNREAD_MILLISECONDS = 60_000  # How long a client may leave a reply unread
 
 
 def listener_on(host: str, port: int, may_be_public: bool) -> socket.socket:

@@ -7,7 +7,7 @@ from sqlrec.language.limits import MAX_SCRIPT_CHARACTERS
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.paths import full_path
 
-_MAX_BYTES = 4 * MAX_SCRIPT_CHARACTERS
+_MAX_BYTES = 4 * MAX_SCRIPT_CHARACTERS  # A character takes at most 4 bytes.
 
 
 def read_script(file: str) -> str:

@@ -16,7 +16,7 @@ from sqlrec_runtime.spec.values.names import ColumnNames
 def write_tables(
     source: Settings, variables: Mapping[str, str], queries: dict[str, str], settings: ServeSettings
 ) -> None:
-    """Runs the queries, which are by "items" or "users", and replaces each one's file.
+    """Runs the queries, whose keys are "items" and "users", and replaces each one's file.
 
     The database is open only during this call, so that a nightly job can write to a DuckDB file.
     """
@@ -27,7 +27,7 @@ def write_tables(
     from sqlrec_runtime.spec.models.list_checks import refuse_shared_columns
 
     tables = {}
-    with Session(source, None) as session:
+    with Session(source, listener=None) as session:
         for side, text in queries.items():
             try:
                 tables[side] = session.sql(text, variables).arrow()

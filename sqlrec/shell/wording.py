@@ -18,8 +18,9 @@ from sqlrec_runtime.spec.events import (
     Validated,
 )
 
+# The columns of the table of features that align right
 NUMERIC_FEATURE_CELLS = ("dim", "ids", "nulls")
-_SHOWN_FEATURES = 40
+_SHOWN_FEATURES = 40  # The most rows in the table of features
 
 
 def log_text(update: Update) -> str:
@@ -95,7 +96,7 @@ def chart_cells(chart: Chart, width: int = 40) -> list[tuple[str, str, str]]:
     """Returns each feature's name, bar and value, padded to line up. Bars are `width` cells."""
     names = [printable(name).replace("\n", " ")[:30] for name in chart.names]
     longest = max(map(cell_len, names))
-    largest = max(*chart.values, 1e-300)
+    largest = max(*chart.values, 1e-300)  # Never 0, since it is a divisor
     cells = []
     for name, value in zip(names, chart.values, strict=True):
         whole, eighths = divmod(round(8 * width * max(value, 0) / largest), 8)

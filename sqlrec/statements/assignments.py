@@ -16,7 +16,7 @@ from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.store.stored import StoredModel
 
-_CLUSTER = "cluster_index"
+_CLUSTER = "cluster_index"  # The names of the two added columns
 _DISTANCE = "distance"
 
 

@@ -32,7 +32,8 @@ from sqlrec_runtime.spec.options.experiments import MAX_METRICS, CompareOptions
 from sqlrec_runtime.spec.values.label_values import class_key
 from sqlrec_runtime.spec.values.names import ColumnNames
 
-_MOST_COLUMNS_OF_A_SERVER = 1600  # PostgreSQL's result has at most 1,664.
+# Beyond these limits, the rows are first copied to Parquet, and are added up from there.
+_MOST_COLUMNS_OF_A_SERVER = 1600  # Columns of sums. PostgreSQL's result has at most 1,664.
 _MOST_UNITS_IN_MEMORY = 1_500_000  # DuckDB takes some 150 bytes for each.
 _UNLIKELY_HEAD_START = 1e-4  # The p-value below which the arms count as unequal from the start
 _NO_ROWS = "The query returned no rows to compare. Check its filters and joins."

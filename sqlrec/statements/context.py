@@ -38,7 +38,7 @@ class Context:
     open_database: Callable[[], Database]
     models: str  # The location of the session's model store
     emit: Listener  # Takes progress updates and notices for the user.
-    max_rows: int | None = None  # The most rows that a result may return
+    max_rows: int | None = None  # The most rows that `read` fetches
     trust_code: bool = False
     live_store: str = field(default="", repr=False)  # It may hold a password.
     jobs: Path = Path()  # The folder of this machine's jobs
@@ -102,7 +102,7 @@ class Context:
             except MissingModelError:
                 if not self.compiling:
                     raise
-                return ModelToRun(str(ref), store.location, None)
+                return ModelToRun(str(ref), store.location, stored=None)
             stored.require_trust(self.trust_code)
         # The program gets the version's number, so a version saved meanwhile cannot take its place.
         return ModelToRun(str(ref if self.compiling else stored), store.location, stored)
@@ -135,7 +135,7 @@ class Context:
             yield None
 
     def columns_of(self, source: Source, query: syntax.Query) -> list[str]:
-        """Returns the names of a query's columns, without reading its rows."""
+        """Returns a query's column names, without reading rows. Over MAX_COLUMNS are refused."""
         columns = self.database.query_columns(query.text)
         if len(columns) > MAX_COLUMNS:
             message = f"The query has {len(columns):,} columns, and the limit is {MAX_COLUMNS:,}."

@@ -2,8 +2,8 @@
 
 A *field* is one embedded feature of the model, and a column can have several. A *delta* holds the
 ids whose embeddings were added, changed or deleted since an earlier version. The runtime's
-`rows_query` gives SQL over the stored rows, where `role` is '' for an id's own row,
-and 'null' or 'shared' for a row that belongs to no single id.
+`rows_query` gives SQL over the rows of the embedding tables, where `role` is '' for an id's own
+row, and 'null' or 'shared' for a row that belongs to no single id.
 """
 
 from collections.abc import Iterator
@@ -23,11 +23,14 @@ from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_text
 from sqlrec_runtime.store.stored import StoredModel
 
+# The rows that differ between two versions. `linear` is an id's first-order weight.
 _DIFFERENCE = """
 SELECT field, role, id, field || if(role = '', '', '#' || role) AS name, n.embedding, n.linear,
        n.embedding ISNULL AS deleted, coalesce(n.linear, o.linear) != [] AS has_linear
 FROM ({new}) n FULL JOIN ({old}) o USING (field, role, id)
 WHERE n.embedding IS DISTINCT FROM o.embedding OR n.linear IS DISTINCT FROM o.linear"""
+# Each file of a delta, and its query of the differing rows. The first has the ids' own embeddings,
+# and the second all else.
 _DELTA_FILES = {
     "delta.parquet": "SELECT name AS column, id, embedding, deleted FROM delta WHERE role = ''",
     "rest/delta.parquet": """

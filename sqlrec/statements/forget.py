@@ -42,7 +42,7 @@ def forget(context: Context, source: Source, model: syntax.Name, query: syntax.Q
             users = forgetting.distinct_users(Dataset(stage.path).table(forgetting.columns))
     if not len(users):
         context.emit(Notice("The query returned no ids, so nothing has changed."))
-        return _result(0, 0, 0)
+        return _result(versions=0, users=0, events=0)
 
     context.emit(Started("Rewriting the versions"))
     mentions = forgetting.mentions_of(users)

@@ -28,6 +28,7 @@ from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.options.verbs import RecommendOptions
 from sqlrec_runtime.spec.values.names import ColumnNames
 
+# Each clause's name in code, and its keyword
 _KEYWORDS = {"items": "FROM", "given": "GIVEN", "seen": "EXCEPT"}
 LISTS = tuple(Clause(keyword, Want.SUBQUERY) for keyword in _KEYWORDS.values())
 THEN = Clause("THEN", Want.STORED_MODEL)

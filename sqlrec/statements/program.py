@@ -26,9 +26,11 @@ class Program(Protocol):
 class ProgramSteps(ABC):
     """One run of a statement: it stages its query and writes a program, which a worker runs."""
 
-    quiet = False  # Only notices are shown.
-    resumable = False  # `publish` works without `prepare` having run in this process.
-    # Whether a used worker will not do: a user's module may have been edited, or threads be set.
+    quiet = False  # Whether the user sees only notices, and no progress
+    # Whether `publish` works without `prepare` having run in this process, as in a resumed job
+    resumable = False
+    # Whether the program needs a fresh worker process. A user's module may have been edited since a
+    # worker imported it, and the number of threads can be set only at a process's start.
     needs_new_process = False
 
     def shortcut(self, context: Context) -> Result | None:

@@ -28,8 +28,9 @@ from sqlrec_runtime.store.locations import open_blobs
 
 # How long after its last renewal each kind of lease expires. A job may yet be resumed.
 PATIENCE_SECONDS = {"statement": 24 * 3600, "job": 7 * 24 * 3600}
+# Matches an area's name: a random id, or a job's id with its statement's number
 _AREA = re.compile(r"sqlrec-(?:[0-9a-f]{32}|[a-z][a-z0-9]{7}-\d+)")
-_TITLE = "the stage"
+_TITLE = "the stage"  # What error messages call the --stage location
 
 
 class StageArea:

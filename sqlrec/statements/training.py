@@ -3,6 +3,9 @@
 `prepare` checks the query's columns, stages its rows as Parquet, has `training_features.py` choose
 the label and the features, and writes the program that a worker process runs. `publish` reports the
 saved versions. The *base* is the model after USING, which a warm start continues.
+
+A *side* is the columns FOR user or FOR item. The *first stage* is the stored model in
+train.negatives_from.
 """
 
 from contextlib import AbstractContextManager, closing, suppress
@@ -50,6 +53,8 @@ from sqlrec_runtime.store.stored import StoredModel
 from sqlrec_runtime.store.versions import MissingModelError
 
 _RESULT_TYPES = {"model": pa.string(), "version": pa.int64(), "rows": pa.int64()}
+# The further columns of a result with train.online_by, which has a row for each slice of the data.
+# `admitted` and `evicted` count the ids that the model gained and lost.
 _SLICE_TYPES = {
     "seconds": pa.float64(),
     "slice": pa.string(),
@@ -73,7 +78,7 @@ _IN_FEATURES = ("embedding.dim", "model.pf_bin_size", "model.date_format")
 
 
 class _Trained(TypedDict):
-    results: list[Row]  # One for each version that was saved
+    results: list[Row]  # The rows of the statement's result
 
 
 class TrainingSteps(ProgramSteps):

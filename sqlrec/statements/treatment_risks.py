@@ -3,6 +3,8 @@
 The control is the model that is served now, and the treatment is the model, ranker and rules that
 the experiment tries against it. These are only warnings, since a server's --items and --users can
 supply any column that the models lack.
+
+The *rules* are options such as recommend.where and recommend.score.
 """
 
 from collections.abc import Iterator
@@ -15,9 +17,9 @@ from sqlrec_runtime.spec.lists.rules import Rules, is_first_stage_column
 from sqlrec_runtime.store.arrays import map_table
 from sqlrec_runtime.store.stored import StoredModel
 
-_ITEMS = "events/items.arrow"
-_TRIED_ITEMS = 1000
-_FALLS_BACK = "its users get the control's list"
+_ITEMS = "events/items.arrow"  # The file in which a version stores its items
+_TRIED_ITEMS = 1000  # The rules are tried on this many of the first items.
+_FALLS_BACK = "its users get the control's list"  # How each warning ends
 
 
 def risks_of(

@@ -88,6 +88,6 @@ class AlterModel(StoreVerb):
             )
             raise self.source.error(message, self.alias.span)
         is_on_named_version = target is not None and (ref.is_bare or target == version)
-        if not (is_on_named_version and aliases.move(alias, None, expected=target)):
+        if not (is_on_named_version and aliases.move(alias, version=None, expected=target)):
             raise self.source.error(f"{ref} has no alias {alias}.", self.alias.span)
         return Result(message=f"Dropped the alias {alias} of {ref.name}@{target}.")

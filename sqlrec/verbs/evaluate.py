@@ -84,7 +84,9 @@ class Evaluate(ListVerb):
             model_ref(self.source, name)
         if self.into is None and "evaluate.mode" in self.values:
             with self.at_model():
-                raise OptionError("evaluate.mode", "evaluate.mode needs a table: add INTO.", False)
+                raise OptionError(
+                    "evaluate.mode", "evaluate.mode needs a table: add INTO.", in_value=False
+                )
         return notices
 
     def steps(self) -> ProgramSteps:

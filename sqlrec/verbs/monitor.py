@@ -27,6 +27,7 @@ from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS
 from sqlrec_runtime.spec.options.verbs import MonitorOptions
 from sqlrec_runtime.spec.values.names import ColumnNames
 
+# The result's own columns, which monitor.by must not share a name with
 _RESULT_COLUMNS = ("column", "psi", "nulls", "nulls_trained", "unseen", "status")
 
 

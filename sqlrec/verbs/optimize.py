@@ -149,7 +149,9 @@ class _Steps(ProgramSteps):
         if into is None:
             context.emit(Notice(f"The objective is {outcome['objective']:.10g}."))
             return context.read([stage])
-        (row,) = context.write(into, [stage], None, Write(verb=self._statement.word)).rows()
+        (row,) = context.write(
+            into, [stage], model=None, write=Write(verb=self._statement.word)
+        ).rows()
         types = {"table": "string", "rows": "int64", "objective": "float64", "optimal": "bool"}
         return Result.of([{**row, **outcome}], types)
 

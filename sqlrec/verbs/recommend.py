@@ -277,8 +277,8 @@ class _Steps(ProgramSteps):
         taken = {name.lower() for name in users}
         if both := [name for name in items if name.lower() in taken]:
             message = (
-                f"Both the users and the items have {listing(both)}. Rename it on one "
-                "side, or leave it out."
+                f"Both the users and the items have {listing(both)}. Rename it for the users or "
+                "for the items, or leave it out."
             )
             raise source.error(message, (statement.items or statement.query).span)
         added_names = ["score", "rank"]

@@ -35,7 +35,7 @@ from sqlrec_runtime.spec.programs import (
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_name
 
-_TABLE_FILE = "table.parquet"
+_TABLE_FILE = "table.parquet"  # The rows of the table that a built-in program's argument names
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,11 +126,15 @@ class _Steps(ProgramSteps):
         rows: list[Row] = []
         is_atomic = False
         try:
-            together = context.database.writing_together() if has_several else nullcontext(False)
+            together = (
+                context.database.writing_together()
+                if has_several
+                else nullcontext(enter_result=False)
+            )
             with together as is_atomic:
                 for table, stage in zip(tables, stages, strict=True):
                     context.database.write_table(table.parts, [stage], Write(verb="RUN"))
-                    rows += written(table, stage.rows, None).rows()
+                    rows += written(table, stage.rows, model=None).rows()
         except BaseException:
             if names := listing(str(row["table"]) for row in rows):
                 undone = f"The writing of {names} was undone too."

@@ -71,7 +71,7 @@ class ShowModels(Show):
     def run(self, context: Context) -> Result:
         store = context.store()
         newest = {name: store.versions(name)[-1:] for name in store.names()}
-        return self.deliver(context, _versions_result(store, newest, context), None)
+        return self.deliver(context, _versions_result(store, newest, context), stored=None)
 
 
 class ShowVersions(_ShowOfModel):
@@ -91,7 +91,7 @@ class ShowVersions(_ShowOfModel):
             store = context.store(ref)
             store.resolve(ref)
         result = _versions_result(store, {ref.name: store.versions(ref.name)}, context)
-        return self.deliver(context, result, None)
+        return self.deliver(context, result, stored=None)
 
 
 class ShowTrain(_ShowOfModel):

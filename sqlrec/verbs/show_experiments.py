@@ -51,7 +51,7 @@ class ShowExperiments(Show):
             **dict.fromkeys(("started", "stopped"), pa.timestamp("s", "UTC")),
         }
         rows = [_row_of(experiment) for experiment in context.store().experiments().all()]
-        return self.deliver(context, Result.of(rows, types), None)
+        return self.deliver(context, Result.of(rows, types), stored=None)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -53,4 +53,4 @@ class ShowLive(OptionsVerb):
             stage = Stage.of(file)
             if self.into is None:
                 return context.read([stage])
-            return context.write(self.into, [stage], None, Write(verb=self.word))
+            return context.write(self.into, [stage], model=None, write=Write(verb=self.word))

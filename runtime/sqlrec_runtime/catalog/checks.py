@@ -1,6 +1,9 @@
 """Checks that a stored model suits a statement, where that depends on the model's type.
 
 Only the model's metadata is read, so these checks can run before any query or worker starts.
+
+A *model of rows* scores the rows that it is given, and a model of events makes lists of items. The
+*candidates* are the items that a ranker, the model after THEN, puts in order.
 """
 
 from sqlrec_runtime.catalog.models import find_model
@@ -38,7 +41,8 @@ def check_ranker(model: ModelMetadata, label: str | None) -> None:
 def promoted_by(model: ModelMetadata, asked: str | None, group: str | None) -> tuple[str, str, int]:
     """Returns the metric by which TO PROMOTE compares versions of this model.
 
-    The result holds the metric's name as shown, its plain name, and the index of its label.
+    `asked` is promote.metric, and `group` is validation.group. The result holds the metric's name
+    as shown (auc_clicked), its name without a label (auc), and the index of its label.
     """
     require_label(model)
     default = find_model(model.type).list_metric
@@ -51,7 +55,10 @@ def promoted_by(model: ModelMetadata, asked: str | None, group: str | None) -> t
 
 
 def embedded_side(model: ModelMetadata, columns: ColumnNames, asked: str | None) -> str:
-    """Returns the side, user or item, whose vector TO EMBED writes for a query with these columns."""
+    """Returns "user" or "item": whose vector TO EMBED writes for a query with these columns.
+
+    `asked` is embed.side. Without it, a query with the columns of both or of neither is refused.
+    """
     if not find_model(model.type).has_vectors:
         raise no_vectors_error(model)
     id_columns = event_columns(model)

@@ -1,4 +1,8 @@
-"""The explainers that TO EXPLAIN's USING can name, and the checks that one suits a model."""
+"""The explainers that TO EXPLAIN's USING can name, and the checks that one suits a model.
+
+A Recommender has no columns to explain. It reports the importance of its *signals*, which are
+statistics of the events.
+"""
 
 from collections.abc import Mapping
 
@@ -9,7 +13,8 @@ from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.verbs import ExplainOptions, SummaryOptions
 
-SPLIT_COUNTS = "XGBoostExplainer"
+SPLIT_COUNTS = "XGBoostExplainer"  # The explainer that counts a tree model's splits
+# Each name, with the description that completion shows
 EXPLAINERS = {
     "TreeExplainer": "Each row's contributions, for any model.",
     "ShapExplainer": "The same as TreeExplainer.",

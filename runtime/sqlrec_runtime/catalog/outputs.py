@@ -13,7 +13,10 @@ from sqlrec_runtime.spec.values.names import ColumnNames
 def choose_outputs(
     metadata: ModelMetadata, asked: Literal["probability", "class"] | None, column: str
 ) -> dict[str, Output]:
-    """Returns what TO PREDICT writes, by the name of each result column."""
+    """Returns what TO PREDICT writes, by the name of each result column.
+
+    `asked` is predict.output, and `column` is the name that the statement gives the prediction.
+    """
     return outputs_of(find_model(metadata.type), metadata, asked, column)
 
 

@@ -15,9 +15,9 @@ from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.spec.options.shared import ClusterOptions
 
 # Exit codes that ask a launcher to start the cluster again, from its last checkpoint
-PEER_LOST = 75
-RESHAPE = 76
-STORE_LOST = 77
+PEER_LOST = 75  # Another process of the cluster is gone.
+RESHAPE = 76  # The cluster needs another number of processes.
+STORE_LOST = 77  # The model store does not answer.
 
 PLACE_VARIABLE = "SQLREC_JOB_PLACE"  # The environment variable that names the job's place
 SCALE_FILE = "scale.json"  # In the job's place: the counts that `sqlrec scale` has asked for
@@ -37,7 +37,7 @@ class Shape:
     """How many processes of each role a training has. The default is one process and no cluster."""
 
     workers: int = 1
-    servers: int = 0
+    servers: int = 0  # Parameter servers
     evaluators: int = 0
 
     @classmethod
@@ -168,7 +168,7 @@ def idle_gpu_warnings(options: ClusterOptions) -> list[str]:
     """Returns a warning for each option that asks for GPUs which nothing would use."""
     warnings = []
     for role in ("worker", "evaluator"):
-        hundredths = getattr(options, f"{role}_gpu") or 0
+        hundredths = getattr(options, f"{role}_gpu") or 0  # The option counts 100 for each GPU.
         count = hundredths // 100
         if count > 1:
             more_workers = ", and raise train.num_workers" if role == "worker" else ""

@@ -4,6 +4,8 @@ A *category* (Category, Hashed, Bins, Crossed, …) says how a column becomes id
 (Embedding, Indicator, Code or Number) says in which form the model receives a category or a numeric
 column. A feature's *group* is the name after FOR in its COLUMN clause. A category is *pooled* if
 one row may have several ids. The code that applies these descriptions is in `features/`.
+
+A *row* alone is a row of data. A *table row* is the place of one id in an embedding table.
 """
 
 from collections.abc import Iterable
@@ -13,9 +15,9 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field
 from pydantic.dataclasses import dataclass
 
-MAX_DIM = 4096
-MAX_BUCKETS = 2**31 - 2**20  # Row numbers are 32-bit
-MAX_SEQUENCE = 4096
+MAX_DIM = 4096  # The most numbers in one embedding
+MAX_BUCKETS = 2**31 - 2**20  # The most table rows, whose numbers must fit in 32 bits
+MAX_SEQUENCE = 4096  # The most ids of a list that a model reads in order
 
 Combiner = Literal["sum", "mean", "sqrtn"]
 CalendarPart = Literal["weekday", "hour", "day", "month"]
@@ -28,9 +30,9 @@ LabelValue = bool | int | float | str
 # How a binary label's positive class was decided: by its values, by an option, or by a guess
 PositiveBy = Literal["values", "option", "guess"]
 
-DEFAULT_GROUP = "feature_columns"
-LINEAR_GROUP = "linear_feature_columns"
-DEEP_GROUP = "dnn_feature_columns"
+DEFAULT_GROUP = "feature_columns"  # The group of a COLUMN clause without FOR
+LINEAR_GROUP = "linear_feature_columns"  # The linear part of a wide-and-deep model
+DEEP_GROUP = "dnn_feature_columns"  # The deep part of such a model
 ISO_DAY = r"^\s*\d{4}-\d\d-\d\d"  # Matches text that starts with a date such as 2026-01-31
 MAP_PAIRS = ":"  # Between an id and its weight, where a map is written as a list or as text
 # Matches a list in brackets that has no nested brackets. See values/list_patterns.py for lists of
@@ -52,8 +54,8 @@ class Ids:
 
     - `pooled`: the column holds lists, maps from id to weight, or text to split at `delimiter`.
     - `pairs`: each item is an id, then this separator, then the id's weight.
-    - `quotes`: a quoted item of a list in brackets stays whole. Models of formats 1 and 2 were
-      trained on text that was split inside quotes too.
+    - `quotes`: a quoted item of a list in brackets stays whole. Models that were stored in formats
+      1 and 2 were trained on text that was split inside quotes too.
     - `words`: the column is free text, and its ids are its words.
     """
 
@@ -72,14 +74,14 @@ class Ids:
 
 @dataclass(frozen=True, config=_CONFIG)
 class Category(Ids):
-    """Ids with a vocabulary: each admitted id has its own row in the model's tables."""
+    """Ids with a vocabulary: each id that occurs often enough has its own table row."""
 
     type: Literal["category"] = _tag("category")
 
 
 @dataclass(frozen=True, config=_CONFIG)
 class Hashed(Ids):
-    """Ids that are hashed into `buckets` shared rows, as by TensorFlow's to_hash_bucket_fast."""
+    """Ids that are hashed into `buckets` table rows, as by TensorFlow's to_hash_bucket_fast."""
 
     buckets: _Size
     type: Literal["hashed"] = _tag("hashed")
@@ -87,7 +89,7 @@ class Hashed(Ids):
 
 @dataclass(frozen=True, config=_CONFIG)
 class Indexed(Ids):
-    """Whole numbers from 0 to `buckets` - 1 have a row each, and all other values share one."""
+    """Whole numbers from 0 to `buckets` - 1 have a table row each, and other values share one."""
 
     buckets: _Size
     type: Literal["indexed"] = _tag("indexed")
@@ -148,7 +150,7 @@ SimpleCategory = Category | Hashed | Indexed | Bins | Calendar
 
 @dataclass(frozen=True, config=_CONFIG)
 class Crossed:
-    """Each combination of the parts' ids, hashed into `buckets` rows."""
+    """Each combination of the parts' ids, hashed into `buckets` table rows."""
 
     parts: tuple[Annotated[SimpleCategory, Field(discriminator="type")], ...]
     buckets: _Size

@@ -1,4 +1,8 @@
-"""The metadata that is stored with each version of a model. Its fields are part of the Python API."""
+"""The metadata that is stored with each version of a model. Its fields are part of the Python API.
+
+A *model format* is the number of the layout in which a release stores models. The current one is
+`FORMAT` in store/manifest.py.
+"""
 
 from datetime import datetime
 from typing import Any

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from sqlrec_runtime.errors import Error, closest, suggest
 
-MAX_BINS = 1000
-_METHODS = ("bucket", "log_bucket")
+MAX_BINS = 1000  # The upper limit of --bin_num
+_METHODS = ("bucket", "log_bucket")  # The values of --bin_method
 _BINNING_ARGUMENTS = ("columns", "bin_method", "bin_num", "bin_input_table", "reverse_cumsum")
 
 
@@ -29,7 +29,7 @@ class BuiltIn:
 BUILT_IN = {
     "binning.py": BuiltIn("Statistics and bins of each column", _BINNING_ARGUMENTS),
     "two_dim_binning.py": BuiltIn(
-        "Statistics and joint bins of two columns", _BINNING_ARGUMENTS, 3
+        "Statistics and joint bins of two columns", _BINNING_ARGUMENTS, outputs=3
     ),
     "psi.py": BuiltIn("The drift between two binnings", ("refer_stats_table", "bin_prob_column")),
 }
@@ -50,9 +50,9 @@ class Arguments:
     columns: list[str] = field(default_factory=list)
     methods: list[str] = field(default_factory=list)
     bin_counts: list[int] = field(default_factory=list)
-    reverse: bool = False
+    reverse: bool = False  # --reverse_cumsum
     table: str | None = None  # The table with an earlier binning's result
-    shares_column: str = "bin_prob"
+    shares_column: str = "bin_prob"  # For psi.py: the column with each bin's share of the rows
     ignored: dict[str, str] = field(default_factory=dict)  # Arguments without effect, and why
 
 

@@ -7,6 +7,8 @@ compare-and-swap: the writer that loses a race reads the log again and retries.
 Dropping a version appends an entry too, before the version gets its tombstone (the file that marks
 it as dropped). So when a drop races with an alias that moves to the same version, one sees the
 other.
+
+A *live* version is one that has been saved and has no tombstone.
 """
 
 from collections.abc import Callable
@@ -21,7 +23,7 @@ from sqlrec_runtime.store.versions import MissingModelError, Versions
 
 
 class _Entry(BaseModel):
-    aliases: dict[str, int]
+    aliases: dict[str, int]  # The version that each alias names
     dropping: list[int]  # Versions that are being dropped, and may not have their tombstones yet
 
 

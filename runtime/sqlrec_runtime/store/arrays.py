@@ -10,7 +10,7 @@ import pyarrow as pa
 from sqlrec_runtime.store.stored import StoredModel
 from sqlrec_runtime.store.upload import Upload
 
-_HEADER_BYTES = 4096
+_HEADER_BYTES = 4096  # How much of a .npy file is read to find its header
 
 
 def add_array(upload: Upload, file: str, array: np.ndarray) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from sqlrec_runtime.store.blobs import Blob
 
-CONNECT_SECONDS = 10
+CONNECT_SECONDS = 10  # The timeouts of one request: for connecting, and then for each read
 READ_SECONDS = 60
 # Codes of a `Fault` that mean the same for every service
 UNREACHABLE = "Unreachable"
@@ -41,6 +41,7 @@ class Fault(Exception):
     @property
     def is_transient(self) -> bool:
         """Whether the same request may succeed later."""
+        # 408 is a timeout and 429 too many requests. 501 (not implemented) will not pass.
         busy = self.status in (408, 429) or (self.status >= 500 and self.status != 501)
         return busy or self.code in _TRANSIENT
 

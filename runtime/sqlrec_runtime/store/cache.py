@@ -15,7 +15,7 @@ from pathlib import Path
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.paths import full_path
 
-_DEFAULT_MIB = 4096
+_DEFAULT_MIB = 4096  # The cache's size, unless SQLREC_CACHE_MB sets it
 _DRAFT_SECONDS = 3600  # An older draft was left by a process that died.
 _CHECKSUM = re.compile(r"[0-9a-f]{64}")
 _DRAFT = re.compile(r"[0-9a-f]{32}\.draft")

@@ -20,7 +20,7 @@ from sqlrec_runtime.store.blobs import Blob, Blobs
 from sqlrec_runtime.store.manifest import DamagedError
 from sqlrec_runtime.store.references import ModelRef
 
-FORMAT = 1
+FORMAT = 1  # The number of the entries' layout. An entry with a higher one is refused.
 _PREFIX = ".experiments/"  # No model's name starts with a dot.
 
 
@@ -30,10 +30,10 @@ class Experiment(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     name: str
-    control: str  # name@alias
+    control: str  # The model that is served now, as name@alias
     first_version: int  # The version that the control's alias named at the start
-    treatment: str  # name@number, or the control's alias, which it then follows
-    ranker: str | None  # name@number
+    treatment: str  # The model to try: name@number, or the control's alias, which it then follows
+    ranker: str | None  # The treatment's model after THEN, as name@number
     options: dict[str, Any]  # The treatment's recommend.* options, without that prefix
     method: Method
     share: float | None  # The share of users who get the treatment, if the method is a split

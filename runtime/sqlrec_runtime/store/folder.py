@@ -15,7 +15,7 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.paths import full_path
 from sqlrec_runtime.store.blobs import Blob, FullError
 
-DRAFT = ".draft-"
+DRAFT = ".draft-"  # Begins the name of a draft file
 
 
 class FolderBlobs:

@@ -9,11 +9,13 @@ from sqlrec_runtime.errors import Error, require_extra
 from sqlrec_runtime.store.blobs import Blobs
 from sqlrec_runtime.store.folder import FolderBlobs
 
+# For each scheme, how a message names the variables that hold its access keys
 _KEY_VARIABLES = {
     "oss": "OSS_ACCESS_KEY_ID and OSS_ACCESS_KEY_SECRET",
     "s3": "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
 }
-_BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{1,253}[A-Za-z0-9]")
+_BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{1,253}[A-Za-z0-9]")  # A bucket's name
+# The environment variables that `store_variables` returns start with these.
 _VARIABLE_PREFIXES = ("AWS_", "OSS_", "ALIBABA_CLOUD_", "SQLREC_CACHE", "XDG_CACHE_HOME")
 
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.metadata import ModelMetadata
 
-FORMAT = 3
+FORMAT = 3  # The model format that this release writes. It also reads all earlier ones.
 
 
 class DamagedError(Error):

@@ -25,9 +25,11 @@ from sqlrec_runtime.store.bucket import (
 )
 from sqlrec_runtime.store.oss_keys import credentials_provider, variable
 
+# An error code: the account may not use the public endpoint
 _NOT_PUBLIC = "PublicEndpointForbidden"
-_TAG = "x-oss-meta-"
-_ENDPOINT = re.compile(r"https?://[\w.-]+(:\d+)?/?")
+_TAG = "x-oss-meta-"  # Begins the name of each header that holds a tag
+_ENDPOINT = re.compile(r"https?://[\w.-]+(:\d+)?/?")  # A URL with a host and a port, but no path
+# Captures the region from one of Alibaba's own endpoints
 _REGIONAL = re.compile(r"//oss-(?!accelerate)([a-z0-9-]+?)(?:-internal)?\.aliyuncs\.com")
 
 
@@ -177,4 +179,4 @@ def _faults() -> Iterator[None]:
             raise Fault(ELSEWHERE) from None
         raise Fault(error.code, error.status) from None
     except (ParseError, RuntimeError):  # oss2 reports a missing element as a RuntimeError.
-        raise Fault("with something other than OSS's XML", 200) from None
+        raise Fault("with something other than OSS's XML", status=200) from None

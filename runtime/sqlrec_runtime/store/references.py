@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.store.locations import check_location
 
-_NAME = re.compile(r"\w+(?:[.-]\w+)*")
-_MAX_NAME_BYTES = 200
-_MAX_VERSION_DIGITS = 9
+_NAME = re.compile(r"\w+(?:[.-]\w+)*")  # Words with single dots or dashes between them
+_MAX_NAME_BYTES = 200  # For the name of a model, an alias or an experiment, in UTF-8
+_MAX_VERSION_DIGITS = 9  # A longer number after @ is refused.
 
 
 @dataclass(frozen=True)

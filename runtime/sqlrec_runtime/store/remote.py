@@ -2,6 +2,9 @@
 
 This adds what is the same for every service to the single requests of a `Bucket`: retries,
 checksums, multipart uploads, paged listings and error messages.
+
+A *key* names an object, and is not to be confused with the *access keys* that sign a request. A
+*create-only* write succeeds only if its key is new.
 """
 
 import hashlib
@@ -11,6 +14,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TypeVar
 
 from sqlrec_runtime.errors import Error
@@ -20,11 +24,12 @@ from sqlrec_runtime.store.manifest import DamagedError
 
 T = TypeVar("T")
 
-PART_BYTES = 16 * 2**20
+PART_BYTES = 16 * 2**20  # A larger object is uploaded in parts of at least this size.
 PAUSES = (0.2, 0.4, 0.8, 1.6, 3.2, 6.4)  # The most seconds before each further attempt
-_MAX_PARTS = 10_000
-_THREADS = 4
+_MAX_PARTS = 10_000  # The most parts that S3 and OSS allow in one upload
+_THREADS = 4  # How many parts are sent at a time
 _PROBE = ".create-only"  # The key on which create-only writes are tried out
+# The error codes for access keys that are wrong or have expired
 _BAD_KEYS = {
     "ExpiredToken",
     "InvalidAccessKeyId",
@@ -97,7 +102,7 @@ class RemoteBlobs:
             if memoryview(data).nbytes > PART_BYTES:
                 self._put_in_parts(key, memoryview(data).cast("B"), tags)
             else:
-                _retried(self._bucket.put, key, bytes(data), tags, False)
+                _retried(partial(self._bucket.put, only_new=False), key, bytes(data), tags)
 
     def create(self, key: str, data: bytes) -> bool:
         key = self._prefix + key
@@ -107,7 +112,7 @@ class RemoteBlobs:
         def attempt() -> bool:
             nonlocal attempts
             attempts += 1
-            return self._bucket.put(key, data, tags, True)
+            return self._bucket.put(key, data, tags, only_new=True)
 
         with self._explained("write to"):
             self._require_create_only()
@@ -146,7 +151,7 @@ class RemoteBlobs:
             token = page.next
 
     def _put_in_parts(self, key: str, data: memoryview, tags: dict[str, str]) -> None:
-        size = max(PART_BYTES, -(-len(data) // _MAX_PARTS))
+        size = max(PART_BYTES, -(-len(data) // _MAX_PARTS))  # The division rounds up.
         upload = _retried(self._bucket.begin, key, tags)
 
         def send(start: int) -> object:
@@ -182,8 +187,9 @@ class RemoteBlobs:
         """
         if self._refuses_overwrites:
             return
-        probe = self._prefix + _PROBE
-        if all(_retried(self._bucket.put, probe, b"", {}, True) for _ in range(2)):
+        create_probe = partial(self._bucket.put, self._prefix + _PROBE, b"", {}, only_new=True)
+        # The probe exists after the first write, so the second must be refused.
+        if all(_retried(create_probe) for _ in range(2)):
             raise Error(
                 f"Cannot write to {self._title} {self.location}: it lets a create-only write "
                 f"overwrite, so two writers could lose each other's work. "

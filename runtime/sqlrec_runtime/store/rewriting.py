@@ -24,7 +24,7 @@ from sqlrec_runtime.store.upload import Upload
 from sqlrec_runtime.store.versions import MissingModelError, Numbers, Versions
 
 SILENT_SECONDS = 3 * RENEW_SECONDS  # A save that has missed three renewals is taken for dead.
-_MOST_PASSES = 20
+_MOST_PASSES = 20  # If new versions still appear after this many, the model is reported as busy.
 
 
 class Rewrite(Upload):

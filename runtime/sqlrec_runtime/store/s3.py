@@ -74,7 +74,7 @@ class S3Bucket:
         try:
             self._call("put_object", Key=key, Metadata=dict(tags), **_body(data), **condition)
         except Fault as fault:
-            if fault.status == 412:
+            if fault.status == 412:  # Precondition Failed: the key exists.
                 return False
             raise
         return True
@@ -88,7 +88,7 @@ class S3Bucket:
             "list_objects_v2", **{k: value for k, value in arguments.items() if value}
         )
         if "IsTruncated" not in reply:  # Some other server's page must not pass for an empty list.
-            raise Fault("with something other than a list", 200)
+            raise Fault("with something other than a list", status=200)
         return Page(
             [
                 Blob(row["Key"], row["LastModified"].timestamp(), row["Size"])

@@ -223,7 +223,7 @@ class ModelStore:
             try:
                 chosen = aliases.begin_drop(choose)
             except FullError:
-                self._end_lease(name, lease, None)
+                self._end_lease(name, lease, sweeper=None)
                 raise
             sweeper = self._mark_dropped(name, chosen)
             with suppress(Error):

@@ -27,7 +27,7 @@ class StoredModel:
     blobs: Blobs
     name: str
     manifest: Manifest
-    copies: Copies | None = None  # With these, `map` never maps the store's own files.
+    copies: Copies | None = None  # If set, `map` maps private copies of the files.
     revision: int = 0  # How often its manifest had been replaced when it was opened
 
     @property

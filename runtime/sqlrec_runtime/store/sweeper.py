@@ -19,8 +19,8 @@ from sqlrec_runtime.store.lease import REWRITER
 from sqlrec_runtime.store.manifest import DamagedError
 from sqlrec_runtime.store.versions import MissingModelError, Versions
 
-ABANDONED_AFTER_SECONDS = 24 * 3600
-_ATTEMPTS = 3
+ABANDONED_AFTER_SECONDS = 24 * 3600  # A lease that is not renewed for this long is ended.
+_ATTEMPTS = 3  # How often a sweep tries, if the versions change while it reads them
 
 
 class Sweeper:

@@ -1,4 +1,8 @@
-"""Writes the files of a new model version, which `ModelStore.commit` then makes visible."""
+"""Writes the files of a new model version, which `ModelStore.commit` then makes visible.
+
+A *lease* (lease.py) tells the store's garbage collector that a writer's files are in use. A *pin*
+extends the lease to the files of an earlier version.
+"""
 
 import hashlib
 

@@ -15,6 +15,7 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.store.blobs import Blobs
 from sqlrec_runtime.store.manifest import DamagedError, Manifest
 
+# Matches the key of a first manifest, a tombstone or a revision
 _FILE = re.compile(
     r"/versions/(?P<version>[0-9]+)\.(?:json|(?P<dropped>dropped)|revision-(?P<revision>[0-9]+))$"
 )
@@ -39,6 +40,7 @@ class Numbers(NamedTuple):
 
     @property
     def live(self) -> list[int]:
+        """The versions that have not been dropped, in rising order."""
         return sorted(self.used - self.dropped)
 
     def revision(self, version: int) -> int:
@@ -82,7 +84,7 @@ class Versions:
     def keys_of_first_manifest(self, version: int) -> set[str]:
         """Returns the keys that revision 0 names. There are none once it has been overwritten."""
         try:
-            return _keys_in(self._blobs.get(self._key(version, 0)) or b"")
+            return _keys_in(self._blobs.get(self._key(version, revision=0)) or b"")
         except DamagedError:
             return set()
 
@@ -115,7 +117,7 @@ class Versions:
         for version in versions:
             self._blobs.put(self._tombstone(version), b"")
             # The key stays taken, or a slow writer could commit under this number.
-            self._blobs.put(self._key(version, 0), b"")
+            self._blobs.put(self._key(version, revision=0), b"")
         if versions:
             self.blank_old_manifests()
 

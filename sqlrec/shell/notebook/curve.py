@@ -12,7 +12,7 @@ _RIGHT = 508
 _TOP = 24
 _BOTTOM = 148
 _COLOURS = ("#3b82f6", "#f97316")
-_MAX_POINTS = 300
+_MAX_POINTS = 300  # A longer curve is thinned to about this many points.
 
 
 def curve_svg(series: Mapping[str, Points]) -> str:

@@ -31,9 +31,11 @@ from sqlrec_runtime import errors
 from sqlrec_runtime.data.frames import is_frame
 from sqlrec_runtime.spec.events import Notice
 
+# Matches `name <<`, which keeps the result in a variable
 _ASSIGNMENT = re.compile(r"\s*([^\W\d]\w*)\s*<<")
+# A first word that names a database: a URL, :memory:, a database's file, or a {{variable}}
 _ADDRESS = re.compile(r"[\w+]+://.*|:memory:|.+\.(duckdb|db|sqlite3?)|\{\{\w+\}\}")
-_FLAGS = ("-d", "--data-source", "-m", "--models", "--stage")
+_FLAGS = ("-d", "--data-source", "-m", "--models", "--stage")  # The flags that take a value
 
 
 class Error(errors.Error):

@@ -13,7 +13,7 @@ from sqlrec.shell.notebook.curve import Points, curve_svg
 from sqlrec_runtime.explaining.pictures import draw
 from sqlrec_runtime.spec import events
 
-_REDRAW_SECONDS = 0.25
+_REDRAW_SECONDS = 0.25  # The shortest time between two redraws for progress
 
 
 class NotebookDisplay:

@@ -9,6 +9,7 @@ from prompt_toolkit.history import FileHistory
 
 from sqlrec_runtime.errors import is_secret, redact
 
+# Matches `\set name value`. The groups are all before the value, the name, and the value.
 _SET = re.compile(r"^(\s*\\set\s+(\w+)[\s=]+)(.*)", re.IGNORECASE | re.MULTILINE)
 
 
@@ -33,5 +34,5 @@ class PrivateHistory(FileHistory):
         text = _SET.sub(_without_secret_value, string)
         with suppress(OSError):
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._path.touch(0o600)
+            self._path.touch(mode=0o600)
             super().store_string(redact(text))

@@ -20,6 +20,7 @@ _SQL_AFTER = {
     "ALTER": ["TABLE", "VIEW"],
 }
 _COMMAND_STARTS = sorted({verb.keywords.split()[0] for verb in VERBS} - {"TO"})
+# The SQL keywords that are offered inside a query
 _QUERY_WORDS = [
     "FROM",
     "WHERE",

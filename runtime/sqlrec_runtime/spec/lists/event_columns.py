@@ -17,7 +17,7 @@ from sqlrec_runtime.spec.values.date_shapes import DateOrder
 from sqlrec_runtime.spec.values.id_rule import ID_RULE
 from sqlrec_runtime.spec.values.label_values import class_key
 
-MAX_KINDS = 1000
+MAX_KINDS = 1000  # The most distinct values in the column FOR kind
 
 
 class EventKind(BaseModel):
@@ -43,7 +43,7 @@ class EventColumns(BaseModel):
     user: list[str]  # The columns that together identify a user
     item: list[str]  # The columns that together identify an item
     listed: list[str]  # The item's columns that a recommendation list shows
-    time: str | None = None
+    time: str | None = None  # The column FOR time
     date_order: DateOrder | None = None  # The order of day, month and year, if the times were text
     # The length of a day in the times' unit. None if the times only give an order.
     day: float | None = None
@@ -51,12 +51,12 @@ class EventColumns(BaseModel):
     # Whether a user's events with equal times count as one basket. Models of earlier releases put
     # such events in a fixed order.
     has_baskets: bool = False
-    kind: str | None = None
-    kinds: list[EventKind] = []
-    weight: str | None = None
+    kind: str | None = None  # The column FOR kind
+    kinds: list[EventKind] = []  # The values of that column
+    weight: str | None = None  # The column that holds each event's weight
     # The DuckDB types of the listed columns whose type Parquet does not keep
     types: dict[str, str] = {}
-    id_rule: int = ID_RULE
+    id_rule: int = ID_RULE  # Which rule decides that two values are one id: see values/id_rule.py
     repeat: bool = False  # Whether lists may hold items that the user already has, by default
 
     @property
@@ -111,7 +111,8 @@ def tower_columns(
 def ranker_ids(features: Sequence[Feature], sides: Mapping[str, Sequence[str]]) -> EventColumns:
     """The id columns of a model that trains with train.negatives.
 
-    Such a model's features are not grouped by side, so `sides` names the columns of each.
+    Such a model's features are not grouped by side, so `sides` names the columns of each. Raises an
+    Error if a side has no id.
     """
     sided_features: list[Feature] = []
     for side, names in sides.items():

@@ -72,6 +72,7 @@ class PeriodOptions(OptionGroup):
     )
 
 
+# The option groups that concern events, each with its prefix
 EVENT_GROUPS: list[tuple[str, type[OptionGroup]]] = [
     ("model.", KeptEvents),
     ("model.", KindOptions),

@@ -29,7 +29,7 @@ _SYNTAX_QUERY = """
 SELECT json_extract_string(tree, '$..class'), json_extract_string(tree, '$..column_names[*]'),
     json_extract_string(tree, '$..function_name')
 FROM (SELECT json_serialize_sql(?) AS tree)"""
-_MAX_DEPTH = 1000
+_MAX_DEPTH = 1000  # The most levels in an expression's syntax tree
 # The functions that read the clock or draw at random
 _CHANGING = re.compile(r"now|today|ago|age|.*(random|uuid|current|transaction).*|pg_.*_time")
 
@@ -120,7 +120,9 @@ class Expression:
                 # A filter refuses sum() and unnest(), which would not give one value a pair.
                 database.from_arrow(pairs).filter(self._typed.isnull())
         except duckdb.Error as error:
-            raise self._option_error(error, f" The columns are {listing(offered, 20)}.") from None
+            raise self._option_error(
+                error, f" The columns are {listing(offered, limit=20)}."
+            ) from None
 
     def values(self, pairs: "pa.Table") -> "pa.ChunkedArray":
         """Evaluates the expression for each row of `pairs`."""

@@ -17,10 +17,10 @@ CANDIDATES = 200  # The default of recommend.candidates
 # The columns in which a ranker and the rules get the first stage's score and rank
 RETRIEVAL_COLUMNS = ("retrieval_score", "retrieval_rank")
 SIGNAL_PREFIX = "signal:"  # Starts the name of each column that train.signals adds
-REASON_COLUMNS = ("reason", "because")
-PROPENSITY_COLUMN = "propensity"
+REASON_COLUMNS = ("reason", "because")  # The columns that recommend.reasons adds
+PROPENSITY_COLUMN = "propensity"  # recommend.explore adds this column of probabilities.
 
-_cached_expression = lru_cache(64)(Expression)
+_cached_expression = lru_cache(maxsize=64)(Expression)
 
 
 def is_first_stage_column(column: str) -> bool:
@@ -34,7 +34,7 @@ class Rules:
 
     where: Expression | None = None
     score: Expression | None = None
-    max_per: tuple[str, int] | None = None
+    max_per: tuple[str, int] | None = None  # A column, and the most items with one value of it
     diversity: float = 0.0
     candidates: int | None = None
 

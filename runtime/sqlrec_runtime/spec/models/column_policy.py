@@ -15,10 +15,12 @@ from sqlrec_runtime.spec.models.types import Purpose
 from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.options.metrics import metrics_for
 
+# The default embeddings are twice as wide for at most this many embedded features (fields), if
+# there are at least this many training rows.
 _FEW_FIELDS = 16
 _MANY_ROWS = 100_000
 
-_FIRST_STAGE_BINS = 16
+_FIRST_STAGE_BINS = 16  # How many bins each column of `first_stage_features` is cut into
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,8 @@
-"""Refuses options of TO TRAIN that are valid one by one, but not together."""
+"""Refuses options of TO TRAIN that are valid one by one, but not together.
+
+The *first stage* is the stored model in train.negatives_from, among whose candidates a ranker's
+negative rows are drawn. A *slice* is the rows with one value of train.online_by.
+"""
 
 from sqlrec_runtime.spec.cluster import Shape
 from sqlrec_runtime.spec.lists.event_options import PeriodOptions
@@ -73,7 +77,9 @@ def _check_online(settings: TrainSettings) -> None:
             raise OptionError("train.save_model_every", message, in_value=False)
         return
     if not settings.trains_online:
-        raise OptionError("train.online_by", f"{settings.title} cannot train online.", False)
+        raise OptionError(
+            "train.online_by", f"{settings.title} cannot train online.", in_value=False
+        )
     shape = Shape.of(settings.cluster)
     if shape.workers > 1 and not shape.servers:
         message = "Online training runs in one process, or on parameter servers. Add train.num_ps."

@@ -36,8 +36,10 @@ from sqlrec_runtime.spec.options.metrics import LIST_METRICS, metrics_for
 from sqlrec_runtime.spec.options.search import TuneOptions, tuned_metric
 from sqlrec_runtime.spec.options.validation import ValidationOptions
 
-MODELS_THAT_STORE_EVENTS = ("GraphFilter", "ChebyCF")  # These models store the items of each user.
+# These models cannot score without the items of every user, so they refuse keep_events = false.
+MODELS_THAT_STORE_EVENTS = ("GraphFilter", "ChebyCF")
 
+# The default of train.seconds is the larger of this time and the time for all events.
 _LEAST_DEFAULT_SECONDS = 480
 _SECONDS_PER_EVENT = 150e-6
 
@@ -130,12 +132,12 @@ class EventValidationPolicy(ValidationPolicy):
         )
 
     def metric_names(self, label: Label) -> list[str]:
-        return metrics_for(label, self.settings.validation.metrics or LIST_METRICS, None)
+        return metrics_for(label, self.settings.validation.metrics or LIST_METRICS, group=None)
 
 
 class EventSearchPolicy(SearchPolicy):
     def tuned_metric(self, label: Label) -> str:
-        return tuned_metric(label, self.settings.tune.metric or "ndcg@10", None)
+        return tuned_metric(label, self.settings.tune.metric or "ndcg@10", group=None)
 
 
 @dataclass(frozen=True)
@@ -194,7 +196,7 @@ class EventModelType(ModelType):
 
     def needed_columns(self, model: ModelMetadata) -> list[str]:
         """Only the two ids are needed, since the model stores its items' other columns."""
-        ids = self.event_columns(model.features, None)
+        ids = self.event_columns(model.features, time=None)
         return [*ids.user, *ids.item]
 
     def require_scorer(self, model: ModelMetadata, what: str) -> NoReturn:

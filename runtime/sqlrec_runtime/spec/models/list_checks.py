@@ -33,7 +33,7 @@ class ListRequirements(NamedTuple):
 
 
 def event_columns(model: ModelMetadata) -> EventColumns | None:
-    """The columns of a retriever's users and items. None for a ranker, or a tower without an id."""
+    """The columns of a retriever's users and items. None for a ranker, or if either has no id."""
     is_retriever = model.label.task == "retrieval"
     return model.events or (tower_columns(model.features) if is_retriever else None)
 
@@ -73,12 +73,13 @@ def refuse_shared_columns(users: list[str], items: list[str]) -> None:
     of_users = {name.lower() for name in users}
     if both := [name for name in items if name.lower() in of_users]:
         raise Error(
-            f"Both the users and the items have {listing(both)}. Rename it on one side, or leave "
-            "it out."
+            f"Both the users and the items have {listing(both)}. Rename it for the users or for "
+            "the items, or leave it out."
         )
 
 
 def require_label(model: ModelMetadata) -> None:
+    """Raises an Error for a model that learns without a label, and so cannot be measured."""
     if model.label.is_unsupervised:
         raise Error(
             f"{model.title} finds {model.label.task} without a label, so there is nothing to measure "
@@ -104,7 +105,7 @@ def require_log(model: ModelMetadata, clause: str) -> EventColumns:
     if event_columns(model) is not None:
         advice = "Train it again, and it will"
     elif model.label.task == "retrieval":
-        advice = "For that, train it with an id on each side"
+        advice = "For that, train it with an id FOR user and an id FOR item"
     else:
         advice = "A Recommender or a TwoTower does"
     raise Error(f"{model.title} keeps no items or events, which {clause} needs. {advice}.")

@@ -19,6 +19,7 @@ from sqlrec_runtime.spec.options.declaration import Groups, OptionError
 from sqlrec_runtime.spec.options.ignored import CLUSTER_ONLY_OPTIONS, NETWORK_ONLY_OPTIONS
 from sqlrec_runtime.spec.options.validation import ValidationOptions
 
+# Further train.* options that a plain model accepts and ignores
 _TRAINING_LOOP_OPTIONS = ("patience", "log_every_n_iter", "tensorboard", "intra_threads")
 
 

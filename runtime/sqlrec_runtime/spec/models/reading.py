@@ -1,4 +1,8 @@
-"""Turns the raw options of TO TRAIN into checked TrainSettings, and settings back into options."""
+"""Turns the raw options of TO TRAIN into checked TrainSettings, and settings back into options.
+
+A *search* trains once for each *trial*, with values from its *space*: the range.* and choice.*
+options.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -89,12 +93,16 @@ def _check_search(settings: TrainSettings) -> None:
     if Shape.of(settings.cluster).is_cluster:
         sizes = ("num_ps", "max_ps", "num_workers", "num_evaluator")
         name = next(f"train.{each}" for each in sizes if getattr(settings.cluster, each))
-        raise OptionError(name, f"A search runs in one process, not on a cluster. {advice}", False)
+        raise OptionError(
+            name, f"A search runs in one process, not on a cluster. {advice}", in_value=False
+        )
     for name, searched in settings.space.items():
         typed_name = searched.prefix + name
         ignored = ignored_options([name], settings.model_type)
         if name in ignored:
-            raise OptionError(typed_name, f"{name} has no effect here: {ignored[name]}.", False)
+            raise OptionError(
+                typed_name, f"{name} has no effect here: {ignored[name]}.", in_value=False
+            )
         samples = list(searched.values)
         if isinstance(searched, Range) and not searched.is_whole:
             # An option that takes only integers must refuse a range of real numbers. These odd

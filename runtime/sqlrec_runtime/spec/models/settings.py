@@ -17,7 +17,7 @@ from sqlrec_runtime.spec.options.search import Space, TuneOptions
 from sqlrec_runtime.spec.options.shared import EmbeddingOptions
 from sqlrec_runtime.spec.options.validation import ValidationOptions
 
-_LARGEST_COUNTER = 255
+_LARGEST_COUNTER = 255  # The highest count that a counter of a Bloom filter can hold
 
 
 @dataclass(frozen=True)
@@ -30,14 +30,14 @@ class TrainSettings:
 
     model_type: ModelType
     groups: tuple[tuple[str, OptionGroup], ...]  # Each with its prefix
-    keywords: dict[str, Any]  # For the model's constructor, or XGBoost
-    space: Space = field(default_factory=dict)  # What a search tries
+    keywords: dict[str, Any]  # The model's own arguments, for its constructor or for XGBoost
+    space: Space = field(default_factory=dict)  # The range.* and choice.* values to search
     # The raw options and the model type's defaults, without those of a search
     given: dict[str, Any] = field(default_factory=dict)
     row_time: str | None = None  # The time column to validate by, unless an option says otherwise
 
     title: ClassVar[str] = "This model"  # How a message names the model
-    trains_online: ClassVar[bool] = False
+    trains_online: ClassVar[bool] = False  # Whether the model supports train.online_by
 
     def group(self, kind: type[Group], prefix: str = "") -> Group:
         """The first group of this class under `prefix`, or its defaults if the model has none."""

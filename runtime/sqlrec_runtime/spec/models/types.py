@@ -3,6 +3,10 @@
 A declaration says which options and columns the model takes, and what it can do. It imports nothing
 heavy, so that statements are checked quickly. A *family* is a group of models with one
 implementation, and `catalog/table.py` lists them all.
+
+Two kinds of *group* occur here. A column group is the word after COLUMN … FOR (`groups`,
+`id_groups`, `clause_groups`). An option group is a pydantic model of the options under one prefix
+(anything of the type `Groups`).
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -132,7 +136,10 @@ class ModelType:
         """Raises an Error if the model needs a package that is not installed."""
 
     def column_fault(self, groups: Collection[str], has_history: bool) -> str | None:
-        """An error message if the COLUMN clauses, which name these `groups`, lack something."""
+        """An error message if the COLUMN clauses, which name these `groups`, lack something.
+
+        `has_history` says whether they have a SEQUENCE that shares another column's embedding.
+        """
         return None
 
     def counts_splits(self, options: Mapping[str, Any]) -> bool:

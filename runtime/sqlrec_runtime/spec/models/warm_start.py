@@ -18,6 +18,7 @@ from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.options.search import read_space
 from sqlrec_runtime.spec.options.shared import EmbeddingOptions
 
+# A warm start does not inherit the options whose names start with these.
 _NOT_INHERITED = ("train.", "validation.", "tune.", "model.weight_column")
 
 
@@ -85,7 +86,10 @@ def inherited_options(
 def check_inheritance(
     base: ModelMetadata, settings: TrainSettings, features: list[Feature], label: Label
 ) -> None:
-    """Raises an Error if the model, a fixed option, the label or a feature differs from the base's."""
+    """Raises an Error if the model, a fixed option, the label or a feature differs from the base's.
+
+    A feature's embedding.* options may differ, except those that fix its vocabulary's layout.
+    """
     model = settings.model_type
     _require_same_model(base, model)
     before = read_settings(model, base.options)

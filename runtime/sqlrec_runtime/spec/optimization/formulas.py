@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from sqlrec_runtime.errors import Error
 
-MAX_TOKENS = 1000
-_MAX_NESTING = 32
+MAX_TOKENS = 1000  # The most words, numbers and symbols in one formula
+_MAX_NESTING = 32  # How deep brackets may be nested in one formula
+# Matches one token of a formula. The name of the group that matched is its kind.
 _TOKEN = re.compile(
     r"""(?P<space>\s++|--[^\n]*+|/\*.*?\*/)
       | (?P<number>(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?(?!\w))
@@ -22,6 +23,7 @@ _TOKEN = re.compile(
       | (?P<symbol>[<>!=]=|<>|'[^']*+'|.)""",
     re.VERBOSE | re.DOTALL,
 )
+# Each sign that a rule may use, and its normal spelling
 _COMPARISONS = {"<=": "<=", ">=": ">=", "=": "=", "==": "="}
 
 Span = tuple[int, int]  # The start and the end of a stretch of a formula's text
@@ -78,7 +80,7 @@ class Formula:
 
     text: str  # On one line, for messages
     term: Term
-    comparison: str | None = None
+    comparison: str | None = None  # <=, >= or = for a rule, and None for the objective
     group_by: Column | None = None
 
     @property

@@ -22,6 +22,7 @@ from sqlrec_runtime.spec.options.declaration import (
     read_group,
 )
 
+# The names that may follow USING, each with the description that completion shows
 SOLVERS = {"highs": "The solver", "glpk": "SQLFlow's solver. HiGHS takes its place."}
 
 
@@ -33,25 +34,27 @@ class Domain(NamedTuple):
     is_integer: bool
 
 
+# The values of var_type
 DOMAINS = {
-    "Binary": Domain(0, 1, True),
-    "Integers": Domain(-math.inf, math.inf, True),
-    "PositiveIntegers": Domain(1, math.inf, True),
-    "NegativeIntegers": Domain(-math.inf, -1, True),
-    "NonPositiveIntegers": Domain(-math.inf, 0, True),
-    "NonNegativeIntegers": Domain(0, math.inf, True),
-    "Reals": Domain(-math.inf, math.inf, False),
+    "Binary": Domain(0, 1, is_integer=True),
+    "Integers": Domain(-math.inf, math.inf, is_integer=True),
+    "PositiveIntegers": Domain(1, math.inf, is_integer=True),
+    "NegativeIntegers": Domain(-math.inf, -1, is_integer=True),
+    "NonPositiveIntegers": Domain(-math.inf, 0, is_integer=True),
+    "NonNegativeIntegers": Domain(0, math.inf, is_integer=True),
+    "Reals": Domain(-math.inf, math.inf, is_integer=False),
     # A linear program has no open bounds, so these two include 0.
-    "PositiveReals": Domain(0, math.inf, False),
-    "NegativeReals": Domain(-math.inf, 0, False),
-    "NonPositiveReals": Domain(-math.inf, 0, False),
-    "NonNegativeReals": Domain(0, math.inf, False),
+    "PositiveReals": Domain(0, math.inf, is_integer=False),
+    "NegativeReals": Domain(-math.inf, 0, is_integer=False),
+    "NonPositiveReals": Domain(-math.inf, 0, is_integer=False),
+    "NonNegativeReals": Domain(0, math.inf, is_integer=False),
 }
 _SPELLINGS = {name.lower(): name for name in DOMAINS}
 _DomainName = Annotated[
     Literal[*DOMAINS],  # type: ignore[valid-type]
     BeforeValidator(lambda value: _SPELLINGS.get(str(value).lower(), value)),
 ]
+# Matches the option `variables`, as in pick(user_id, item_id): the unknown, then any keys
 _VARIABLES = re.compile(r"([^(),]++)(?:\(([^()]++)\))?")
 
 

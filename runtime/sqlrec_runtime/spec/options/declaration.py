@@ -98,12 +98,14 @@ Listed = BeforeValidator(as_list)  # Also accepts a single value, or a list writ
 # Ignores case
 Folded = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
+# Up to 2**53, a float holds every integer exactly.
 Count = Annotated[int, Field(ge=1, le=2**53), Numeric]
 Whole = Annotated[int, Field(ge=0, le=2**53), Numeric]
 Positive = Annotated[float, Field(gt=0), Numeric]
 NonNegative = Annotated[float, Field(ge=0), Numeric]
 Seconds = Annotated[float, Field(gt=0), InSeconds]
-TimeLength = Annotated[float | str, BeforeValidator(_checked_length)]  # On the events' own clock
+# A length of time between events: text such as '7 days', or a bare number
+TimeLength = Annotated[float | str, BeforeValidator(_checked_length)]
 Rate = Annotated[float, Field(ge=0, lt=1), Numeric]
 ColumnName = Annotated[str, BeforeValidator(_as_text)]
 Names = Annotated[list[ColumnName], BeforeValidator(_as_names)]

@@ -22,8 +22,8 @@ from sqlrec_runtime.spec.options.declaration import (
 from sqlrec_runtime.spec.options.verbs import ExploreOptions, RecommendOptions
 from sqlrec_runtime.spec.values.durations import seconds_of_length
 
-MAX_METRICS = 100
-MAX_BEFORE = 10
+MAX_METRICS = 100  # The most metrics in one comparison
+MAX_BEFORE = 10  # The most columns in compare.before
 _FINAL_DESCRIPTION = (
     "Give narrower intervals, which are valid only if you look at the result once, at a time that "
     "you planned beforehand."

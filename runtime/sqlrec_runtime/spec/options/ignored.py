@@ -18,6 +18,7 @@ CLUSTER_ONLY_OPTIONS = re.compile(
     r"train\.(num_(workers|ps|evaluator)|max_ps|max_restarts|peer_timeout_secs"
     r"|(worker|ps|evaluator)_(cpu|gpu|memory))"
 )
+# Options that any model or statement ignores unless it takes them itself, each with the reason
 _NO_MEANING = {
     "model.n_batches_per_layer": "trees are grown on all rows at once",
     "model.center_bias": "trees always start from the label's mean",

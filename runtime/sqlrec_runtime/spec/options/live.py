@@ -8,7 +8,7 @@ from sqlrec_runtime.spec.options.declaration import OptionGroup, option
 from sqlrec_runtime.spec.values.durations import seconds_of_length
 from sqlrec_runtime.spec.values.moments import SECOND, microseconds_of, wall_clock
 
-_EARLIEST = -(2**62)
+_EARLIEST = -(2**62)  # A time before any row, in microseconds since 1970
 
 
 def _first_time(since: str | float) -> int:

@@ -59,6 +59,7 @@ LOSSES = {
     "MeanSquaredLogarithmicError": LossType(("regression",), is_relative=True),
     "Poisson": LossType(("regression",), power=1, is_relative=True),
 }
+# Other spellings, in lower case
 _SHORT_NAMES = {
     "mse": "MeanSquaredError",
     "mae": "MeanAbsoluteError",

@@ -15,7 +15,7 @@ from sqlrec_runtime.spec.values.label_values import require_known_positive
 
 
 class Metric(NamedTuple):
-    tasks: tuple[Task, ...]
+    tasks: tuple[Task, ...]  # The tasks that the metric suits
     spellings: str = ""  # Its other names, such as Keras's and scikit-learn's, separated by spaces
     lower_is_better: bool = False
 
@@ -29,7 +29,9 @@ METRICS = {
     "auc": Metric(_CLASSES, "roc_auc_score"),
     "pr_auc": Metric(_BINARY, "average_precision_score"),
     "logloss": Metric(
-        _CLASSES, "BinaryCrossentropy CategoricalCrossentropy SparseCategoricalCrossentropy", True
+        _CLASSES,
+        "BinaryCrossentropy CategoricalCrossentropy SparseCategoricalCrossentropy",
+        lower_is_better=True,
     ),
     "calibration": Metric(_VALUES),
     "accuracy": Metric(
@@ -39,25 +41,27 @@ METRICS = {
     "top_5_accuracy": Metric(
         ("multiclass",), "TopKCategoricalAccuracy SparseTopKCategoricalAccuracy"
     ),
-    "error_rate": Metric(_CLASSES, "zero_one_loss hamming_loss", True),
+    "error_rate": Metric(_CLASSES, "zero_one_loss hamming_loss", lower_is_better=True),
     "precision": Metric(_CLASSES, "precision_score"),
     "recall": Metric(_CLASSES, "recall_score"),
     "f1": Metric(_CLASSES, "f1_score"),
     "jaccard": Metric(_CLASSES, "jaccard_score"),
     "kappa": Metric(_CLASSES, "cohen_kappa_score"),
     "mcc": Metric(_CLASSES, "matthews_corrcoef"),
-    "hinge": Metric(_BINARY, "hinge_loss", True),
+    "hinge": Metric(_BINARY, "hinge_loss", lower_is_better=True),
     "true_positives": Metric(_BINARY),
     "true_negatives": Metric(_BINARY),
-    "false_positives": Metric(_BINARY, "", True),
-    "false_negatives": Metric(_BINARY, "", True),
-    "rmse": Metric(_VALUES, "root_mean_squared_error", True),
-    "mse": Metric(_ALL, "mean_squared_error brier_score_loss", True),
-    "mae": Metric(_ALL, "mean_absolute_error", True),
-    "median_ae": Metric(_VALUES, "median_absolute_error", True),
-    "mape": Metric(("regression",), "mean_absolute_percentage_error", True),
-    "mape_percent": Metric(("regression",), "", True),
-    "msle": Metric(_VALUES, "mean_squared_log_error MeanSquaredLogarithmicError", True),
+    "false_positives": Metric(_BINARY, lower_is_better=True),
+    "false_negatives": Metric(_BINARY, lower_is_better=True),
+    "rmse": Metric(_VALUES, "root_mean_squared_error", lower_is_better=True),
+    "mse": Metric(_ALL, "mean_squared_error brier_score_loss", lower_is_better=True),
+    "mae": Metric(_ALL, "mean_absolute_error", lower_is_better=True),
+    "median_ae": Metric(_VALUES, "median_absolute_error", lower_is_better=True),
+    "mape": Metric(("regression",), "mean_absolute_percentage_error", lower_is_better=True),
+    "mape_percent": Metric(("regression",), lower_is_better=True),
+    "msle": Metric(
+        _VALUES, "mean_squared_log_error MeanSquaredLogarithmicError", lower_is_better=True
+    ),
     "r2": Metric(_VALUES, "r2_score"),
     "explained_variance": Metric(_VALUES, "explained_variance_score"),
     "gauc": Metric(_BINARY),
@@ -72,6 +76,7 @@ METRICS = {
 }
 GROUPED = ("gauc", "ndcg@k", "recall@k")  # The metrics that compare rows within a validation.group
 
+# What is reported for each task if the statement names no metrics
 DEFAULT_METRICS: dict[Task, list[str]] = {
     "binary": ["auc", "logloss", "calibration", "accuracy"],
     "multiclass": ["accuracy", "logloss"],
@@ -100,7 +105,7 @@ def canonical_metric(name: str) -> str:
         raise ValueError(f"k stands for a number, as in {name[:-1]}10.")
     if name.lower() == "index_recall":
         raise ValueError("index_recall is measured only when a version is saved. Take recall@10.")
-    folded = re.sub(r"@[1-9][0-9]{0,8}$", "@k", _folded(name))
+    folded = re.sub(r"@[1-9][0-9]{0,8}$", "@k", _folded(name))  # A cutoff such as @10 becomes @k.
     if folded in _SPELLINGS:
         return _SPELLINGS[folded]
     if f"{folded}@k" in _SPELLINGS:
@@ -143,7 +148,7 @@ def metrics_for(
     names = []
     for part in label.parts:
         suitable = asked and [name for name in asked if _suits(name, part.task)]
-        if suitable != []:
+        if suitable != []:  # None means that no metrics were asked for, so the defaults apply.
             part_names = _metrics_of(part, suitable, group, option)
             names += [f"{name}_{part.column}" for name in part_names]
     return names

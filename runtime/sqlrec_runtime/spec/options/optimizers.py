@@ -247,7 +247,7 @@ OPTIMIZERS: dict[str, type[Optimizer]] = {
         *(Adafactor, Ftrl, Lion, Muon, RMSprop, SGD, Momentum),
     )
 }
-_TF1_NAMES = {"gradientdescent": "SGD"}
+_TF1_NAMES = {"gradientdescent": "SGD"}  # TensorFlow 1's names, in lower case
 
 
 def for_tables(spec: Optimizer) -> Optimizer:

@@ -24,12 +24,13 @@ from sqlrec_runtime.spec.options.declaration import (
 from sqlrec_runtime.spec.options.metrics import METRICS, canonical_metric, resolve_comparison_metric
 
 PREFIXES = ("range.", "choice.")
-MAX_TRIALS = 1000
+MAX_TRIALS = 1000  # The upper limit of tune.trials
 TRIALS_FILE = "trials.json"  # The record of a search, in a stored version
 # A file beside a generated program. It holds the statement in pieces, without the search's options,
 # so that the winning options can be filled in.
 RETRAIN_FILE = "retrain.json"
 _LOGARITHMIC_FROM = 100  # A range whose ends differ by this factor is searched on a log scale.
+# SQLFlow's names for options that may be searched
 _SQLFLOW_NAMES = {"num_round": "train.num_boost_round"}
 
 # The prefixes of options that cannot be searched, because every trial must be measured on the same
@@ -152,7 +153,9 @@ def read_space(values: Mapping[str, object]) -> Space:
         kind, _, name = typed_name.partition(".")
         name = _SQLFLOW_NAMES.get(name, name)
         if name in space:
-            raise OptionError(typed_name, f"Give range.{name} or choice.{name}, not both.", False)
+            raise OptionError(
+                typed_name, f"Give range.{name} or choice.{name}, not both.", in_value=False
+            )
         if name.startswith(_UNSEARCHABLE):
             message = f"{name} cannot be searched: all trials must share it. Give it one value."
             raise OptionError(typed_name, message, in_value=False)

@@ -28,7 +28,7 @@ from sqlrec_runtime.spec.options.declaration import (
 from sqlrec_runtime.spec.options.losses import LossName
 from sqlrec_runtime.spec.options.optimizers import OptimizerName
 
-MAX_CLASSES = 10_000
+MAX_CLASSES = 10_000  # The most classes of a label, and the most numbers in a vector label
 # The embedding.* options that can remove ids
 EVICTING = ("evict_after_steps", "evict_below_l2", "max_ids")
 
@@ -56,7 +56,7 @@ def _rising(counts: list[int]) -> list[int]:
     return counts
 
 
-_Gpus = Annotated[int, Field(ge=0, multiple_of=100), Numeric]
+_Gpus = Annotated[int, Field(ge=0, multiple_of=100), Numeric]  # 100 is one GPU.
 _Threads = Annotated[int, Field(ge=1, le=1024), Numeric]
 
 

@@ -100,7 +100,9 @@ class ExplainOptions(OptionGroup):
     @property
     def label(self) -> str | None:
         if self.label_col and self.label_column:
-            raise OptionError("label_column", "Give label_col or label_column, not both.", False)
+            raise OptionError(
+                "label_column", "Give label_col or label_column, not both.", in_value=False
+            )
         return self.label_col or self.label_column
 
 

@@ -15,12 +15,13 @@ MONTH_NAME = (
     "|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
 )
 WEEKDAY_NAME = "(?i:(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?)"
-ZONE = r"(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)"
+ZONE = r"(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)"  # A time zone, such as Z or +01:00
+# A time such as 9:30, 09:30:00.5 or 9:30 PM, with any zone. The group `half` is AM or PM.
 _CLOCK = (
     r"(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
     rf" ?(?P<half>[AaPp][Mm])? ?(?P<zone>{ZONE})?"
 )
-TIME_OF_DAY = rf"(?:T|,? +){_CLOCK}"
+TIME_OF_DAY = rf"(?:T|,? +){_CLOCK}"  # A time with what parts it from the date before it
 
 # The groups `left`, `middle` and `right` are numbers whose meaning depends on the DateOrder.
 DAY_SHAPES = {

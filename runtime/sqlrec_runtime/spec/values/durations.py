@@ -6,6 +6,7 @@ DAY_SECONDS = 86_400
 UNIX_SECONDS = (3 * 10**8, 4 * 10**9)  # The range of a plausible Unix time: 1979 to 2096
 # The name of each unit, by how many of it make a second
 UNIX_UNITS = {1: "seconds", 10**3: "milliseconds", 10**6: "microseconds", 10**9: "nanoseconds"}
+# Each key is a regular expression for a unit's spellings.
 _SECONDS_BY_UNIT = {
     "ms|milliseconds?": 0.001,
     "s|secs?|seconds?": 1,
@@ -16,6 +17,7 @@ _SECONDS_BY_UNIT = {
     "months?": 30 * DAY_SECONDS,
     "y|years?": 365 * DAY_SECONDS,
 }
+# Matches one part of a length, such as '1.5 hours'
 _COUNT_AND_UNIT = re.compile(r"(\d{1,15}(?:\.\d{1,15})?)\s*([a-z]+)\s*", re.ASCII)
 _ADVICE = (
     "give a number, or a length such as '7 days', in seconds, minutes, hours, days, weeks, "

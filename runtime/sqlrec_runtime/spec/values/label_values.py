@@ -6,9 +6,13 @@ from decimal import Decimal
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import Label, LabelValue, spelled
 
+# Words that are the same class as 1 or 0
 _TRUTH_VALUES = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+# Matches 7, +7 and 7.0, but not 007. The group is the number without its fraction.
 _WHOLE_NUMBER = re.compile(r"([-+]?(?:0|[1-9]\d*))(?:\.0+)?", re.ASCII)
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?", re.ASCII)
+# The _SAYS_ patterns match a class in lower case. This one is the positive class beside any word
+# that does not itself name a wanted outcome.
 _SAYS_TRUE = re.compile(r"1|true|yes|positive")
 _SAYS_YES = re.compile(r"1|t(rue)?|y(es)?|pos(itive)?|click(ed)?|liked?|buy|bought")
 # Words for what a user does with an item that they want. 'refund' and 'no refund' are not among
@@ -21,7 +25,7 @@ _SAYS_NO = re.compile(r"0|-1|f(alse)?|neg(ative)?|skip(ped)?|n|none|(no|not|non)
 # These words, and empty text, mean no beside a word that says yes. Beside another word they may be
 # the better outcome.
 _SAYS_LESS = re.compile(r"|view(ed)?|impression|ignored?|disliked?")
-_DENIAL = re.compile(r"(?:no|not|non)[ _-](.+)")
+_DENIAL = re.compile(r"(?:no|not|non)[ _-](.+)")  # Matches 'no refund', and captures 'refund'
 
 
 def class_key(value: object) -> str:

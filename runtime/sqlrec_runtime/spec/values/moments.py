@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from sqlrec_runtime.spec.values.durations import DAY_SECONDS, UNIX_SECONDS, UNIX_UNITS
 
-SECOND = 1_000_000
+SECOND = 1_000_000  # In microseconds, as is DAY
 DAY = DAY_SECONDS * SECOND
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ADVICE = "give a time such as 2026-03-14T20:00:00Z, or a Unix time"
