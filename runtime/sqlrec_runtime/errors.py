@@ -1,6 +1,6 @@
 """The base class of every error that a user can cause, and helpers for wording messages.
 
-Every message passes through `redact`, which hides passwords and access keys.
+The message of each `Error` passes through `redact`, which hides passwords and access keys.
 """
 
 import difflib
@@ -11,9 +11,10 @@ from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
 
-# In each alternative, the group is the text before the secret, which is kept.
+# Matches passwords, tokens and keys. In each alternative, the group is the text before the secret,
+# which is kept.
 _SECRET = re.compile(
-    # The user's name may be an email address.
+    # A password in a URL. The user's name before it may be an email address.
     r"""(://[^\s:/@'"]{0,256}(?:@[^\s:/@'"]{1,256}(?!:\d+[/?]))?:)[^\s'"]{1,256}(?=@)"""
     r"""|((?:\b(?:password|passwd|pwd)|(?<=[;?&])(?:access_)?token"""
     # A setting in an address, such as spark.hadoop.fs.s3a.secret.key
@@ -34,6 +35,7 @@ _ADDRESS = re.compile(
 _STORE_KEYS = re.compile(
     r"""(\b(?:s3|oss)://)(?:[^\s/:'"]*:[^\s@'"]*(?=@)|([^\s?'"]*\?)[^\s'"]+)"""
 )
+# Matches the names of variables that hold secrets, such as DB_PASSWORD or api_key
 _SECRET_NAME = re.compile(r"passw|(^|_)(pass|pwd?)$|secret|token$|(access|api)_?key", re.IGNORECASE)
 
 NOT_SAVED = ", so no version was saved"  # A clause for the messages of failed trainings
@@ -77,7 +79,10 @@ def is_secret(variable: str, value: str) -> bool:
 
 
 def closest(word: str, candidates: Iterable[str], cutoff: float = 0.6) -> str | None:
-    """Returns the candidate that `word` is most likely a misspelling of, or None."""
+    """Returns the candidate that `word` is most likely a misspelling of, or None.
+
+    `cutoff` is the least similarity, from 0 to 1. Only the start of a very long word is compared.
+    """
     by_folded = {candidate.casefold(): candidate for candidate in candidates}
     matches = difflib.get_close_matches(word.casefold()[:200], by_folded, cutoff=cutoff)
     # Matches that only have their letters swapped come first.
@@ -90,7 +95,7 @@ def suggest(word: str, candidates: Iterable[str]) -> str:
     names = list(candidates)
     if match := closest(word, names):
         return f" Did you mean {match}?"
-    return f" Choose from: {listing(names, 20)}." if names else ""
+    return f" Choose from: {listing(names, limit=20)}." if names else ""
 
 
 def listing(items: Iterable[object], limit: int = 8) -> str:
@@ -114,7 +119,8 @@ def with_article(name: str) -> str:
 def require_extra(module: str, extra: str, user: str) -> None:
     """Raises unless an optional package is installed.
 
-    `user` is a plural: the things that need it.
+    `extra` is the extra of sqlrec that installs it. `user` starts the message, and names what needs
+    the package in the plural, such as "Live stores in PostgreSQL".
     """
     if find_spec(module) is None:
         raise Error(f"{user} need the package {module}. Install it: pip install 'sqlrec[{extra}]'")

@@ -10,7 +10,7 @@ from pathlib import Path
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
 _M_ARENA_MAX = -8
-_KEPT_BYTES = 2**22
+_KEPT_BYTES = 2**22  # glibc returns larger free blocks than this to the system.
 
 
 def memory_limit() -> int:
@@ -23,15 +23,14 @@ def memory_limit() -> int:
 
 
 def resident_memory() -> int:
+    """Returns the memory that this process uses."""
     with suppress(OSError):
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # macOS: the peak, in bytes
 
 
 def free_memory() -> int:
-    """Returns what this process may still take: its limit less its use, or what the machine has
-    left.
-    """
+    """Returns what this process may still take: its limit less its use, if the machine has that."""
     free = memory_limit() - resident_memory()
     with suppress(OSError):
         available = Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0]

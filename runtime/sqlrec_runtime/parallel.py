@@ -13,9 +13,10 @@ Item = TypeVar("Item")
 Output = TypeVar("Output")
 
 CORES = os.cpu_count() or 1
-# The variable that Arrow, BLAS and XGBoost go by. Spark sets it for each of its tasks.
+# The count of threads that Arrow, BLAS and XGBoost go by. Spark sets it for each of its tasks.
 _ASKED = os.environ.get("OMP_NUM_THREADS", "")
 _MAX_THREADS = 4
+# How many threads `in_order` uses by default: as asked, or else one for each core, up to the limit
 THREADS = min(int(_ASKED) if _ASKED.isdecimal() and int(_ASKED) else CORES, _MAX_THREADS)
 
 

@@ -1,6 +1,7 @@
 """Sends the runtime's progress updates to the current listener, or prints them if there is none.
 
-A worker sets a listener that writes to its pipe. A generated program that is run by hand has none.
+The worker process, which runs generated programs for a session, sets a listener that writes to its
+pipe. A generated program that is run by hand has none.
 """
 
 import sys
@@ -10,7 +11,7 @@ from contextlib import contextmanager
 
 from sqlrec_runtime.spec.events import Finished, Listener, Notice, Progress, Started, Update
 
-_PROGRESS_SECONDS = 0.1
+_PROGRESS_SECONDS = 0.1  # The least time between two of a Meter's updates, but for its last
 _listener: Listener | None = None
 
 
@@ -82,7 +83,8 @@ class Meter:
         now = time.monotonic()
         done = self._done
         epoch = None
-        if step is not None and not self._reported:  # The first step also compiles.
+        # The first training step also compiles the model, so the rate is measured from its end.
+        if step is not None and not self._reported:
             self._started = now
             self._done_at_start = done
         if now - self._reported < _PROGRESS_SECONDS and done != self._total:

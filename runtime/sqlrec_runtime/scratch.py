@@ -15,9 +15,10 @@ from pathlib import Path
 
 from sqlrec_runtime.errors import Error
 
-# A new folder is not locked in the instant after it is made.
+# A younger folder is never cleared, since its maker may be just about to lock it.
 _GRACE_SECONDS = 60
 _FULL = ("No space left on device", "Disk quota exceeded")
+# A file's path in an error's message
 _QUOTED_PATH = re.compile(r"""(?<=\s)["']([^"']*/[^"']*)["']""")
 
 
@@ -41,7 +42,8 @@ def scratch_folder(jobs: Path | None = None) -> Iterator[Path]:
         with locked_scratch_folder(parent, prefix) as folder:
             yield folder
     except Exception as error:
-        # Libraries and the worker report a full disk in many ways. Our own errors name the place.
+        # Libraries and the worker report a full disk in many ways. sqlrec's own messages, which
+        # have one of these two phrases, already say where it is.
         text = str(error)
         if not says_disk_is_full(text) or text.startswith("Cannot write") or "The disk " in text:
             raise

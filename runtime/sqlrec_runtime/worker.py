@@ -4,8 +4,8 @@
 
 The front (the user's process) starts it. Each line of stdin is a JSON request, which names a program
 to run, or a model whose libraries to load ahead. Progress updates are written as JSON lines to the
-file descriptor EVENTS_FD. When stdin closes the front is gone, and the worker exits at once, whatever
-it is doing.
+file descriptor EVENTS_FD. When stdin closes the front is gone, and the worker exits at once,
+whatever it is doing.
 """
 
 import gc
@@ -55,13 +55,13 @@ def _read_requests(requests: "queue.SimpleQueue[str]") -> None:
 
 def warm_up(model: str = "DeepFM") -> None:
     """Imports the libraries that training this type of model needs."""
-    # These take a while to import, and a worker that only scores is spared the first.
+    # The code for training takes a while to import, and a worker that only scores never needs it.
     import sqlrec_runtime.tasks.training.train  # noqa: F401
     from sqlrec_runtime.catalog.loading import family_of
 
     with reporting.listening(lambda _: None):
         family_of(find_model(model)).warm_up()
-    gc.freeze()
+    gc.freeze()  # The garbage collector need not walk the libraries' objects again.
 
 
 def _run(request: dict[str, Any], pipe: TextIO) -> None:

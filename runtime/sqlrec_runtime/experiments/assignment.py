@@ -8,7 +8,7 @@ from hashlib import sha256
 CONTROL = "control"
 TREATMENT = "treatment"
 
-_HEX_DIGITS = 13  # A float holds this many exactly.
+_HEX_DIGITS = 13  # How many digits of the hash are used. A float holds these 52 bits exactly.
 
 
 def arm_of(experiment: str, user: str, share: float) -> str:

@@ -1,9 +1,9 @@
 """Merges the control's and the treatment's list by team-draft interleaving.
 
 The method is that of Radlinski, Kurup and Joachims (2008). In each round a coin says which side
-(arm) picks first, and each side adds its best item that the merged list can still take. So neither
-side has more positions or better ones, whatever the two lists hold. A user's event on an item is
-later credited to the side that picked it.
+(arm) picks first, and each side adds its best item that the merged list can still take. So while
+both have items, neither gets better positions on average. A user's event on an item is later
+credited to the side that picked it.
 """
 
 from collections import Counter
@@ -15,7 +15,7 @@ from typing import NamedTuple
 from sqlrec_runtime.experiments.assignment import CONTROL, TREATMENT
 from sqlrec_runtime.pacing import give_way
 
-_ORDERS = ((CONTROL, TREATMENT), (TREATMENT, CONTROL))
+_ORDERS = ((CONTROL, TREATMENT), (TREATMENT, CONTROL))  # Who picks first and second, by the coin
 
 
 class Candidate(NamedTuple):
@@ -58,7 +58,7 @@ def _orders(salt: str, lists: Mapping[str, Sequence[Candidate]]) -> Iterator[tup
     items = (candidate.item for candidate in chain(lists[CONTROL], lists[TREATMENT]))
     seed = sha256("\0".join([salt, *items]).encode()).digest()
     for block in count():
-        for byte in sha256(seed + block.to_bytes(4)).digest():
+        for byte in sha256(seed + block.to_bytes(length=4)).digest():
             yield _ORDERS[byte % 2]
 
 

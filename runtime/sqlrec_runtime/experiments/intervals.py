@@ -15,7 +15,7 @@ from scipy import special
 
 from sqlrec_runtime.experiments.moments import Difference
 
-ERROR_RATE = 0.05
+ERROR_RATE = 0.05  # The chance that an interval misses the truth, which makes it one of 95%
 BROKEN_SPLIT = 0.001  # A split whose p-value is under this is broken.
 # What each arm needs for a verdict
 LEAST_UNITS = 100
@@ -25,7 +25,8 @@ MAX_GROWTH = 1000  # `growth_needed` looks up to this many times the present uni
 # A sequence is at its narrowest, compared with a single look, near this many units. It widens
 # only slowly after that.
 _NARROWEST_AT_UNITS = 5000
-# Student's quantile is about the normal one, z, times 1 + (z² + 1) / 4 / degrees. Here z is near 4.
+# Student's quantile is about the normal one, z, times 1 + (z² + 1) / 4 / degrees. This constant is
+# (z² + 1) / 4 for a sequence's usual z of 4.
 _WIDENING = 4.25
 _GROWTH_PRECISION = 1.002  # The bisection stops when its ends are within this factor.
 
@@ -87,6 +88,7 @@ class Intervals:
         It is the asymptotic confidence sequence of Waudby-Smith and others, "Time-uniform central
         limit theory and asymptotic confidence sequences".
         """
+        # `time` is the paper's t times rho squared, with rho tuned for _NARROWEST_AT_UNITS.
         evidence = -2 * math.log(self.error_rate)
         time = (evidence + math.log(evidence + 1)) * units / _NARROWEST_AT_UNITS
         return math.sqrt((time + 1) / time * (math.log(time + 1) + evidence))

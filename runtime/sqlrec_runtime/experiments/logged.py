@@ -23,6 +23,7 @@ from sqlrec_runtime.store.experiments import Experiment
 from sqlrec_runtime.store.references import parse_experiment
 
 _NEVER = 2**62  # The end of an experiment that still runs
+# How many rows one read of the live store covers
 _ROWS_IN_A_PAGE = {LISTS: 20_000, EVENTS: 100_000}
 _TEXT = pa.string()
 _INTEGER = pa.int64()

@@ -13,12 +13,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-# Rounding leaves about this much of a variance that a denominator or the past explains in full.
+# Relative errors of rounding. About this share is left of a variance that a denominator or the past
+# explains in full.
 _ROUNDING_OF_VARIANCES = 1e-12
 _ROUNDING_OF_MEANS = 1e-14
-# An arm that has not met the metric's large values yet overstates how many of its units carry it.
+# The factor on the informative share of one arm alone. An arm that has not met the metric's large
+# values yet overstates how many of its units carry it.
 _TRUST_IN_ONE_ARM = 1 / 3
-_LEAST_UNITS_PER_SLOPE = 10
+_LEAST_UNITS_PER_SLOPE = 10  # With fewer for each variable from before, CUPED is left out.
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,15 @@ class Moments:
 
     @classmethod
     def of_no_units(cls) -> "Moments":
-        return cls(0, np.zeros(1), np.zeros((1, 1)), False, 0.0, 0.0, 0.0)
+        return cls(
+            units=0,
+            means=np.zeros(1),
+            products=np.zeros((1, 1)),
+            has_denominator=False,
+            lowest=0.0,
+            highest=0.0,
+            mean_size=0.0,
+        )
 
     @property
     def first_before(self) -> int:
@@ -107,7 +117,16 @@ def paired_difference(wins: int, losses: int, units: int) -> Difference | None:
     mean = (wins - losses) / units
     decided_share = (wins + losses) / units
     variance = (decided_share - mean**2) / (units - 1)
-    return Difference(mean, variance, units - 1, variance, units, units, units, decided_share)
+    return Difference(
+        value=mean,
+        variance=variance,
+        degrees_of_freedom=units - 1,
+        pooled_variance=variance,
+        even_units=units,
+        fewest_units=units,
+        most_units=units,
+        informative_share=decided_share,
+    )
 
 
 def informative_share(*arms: Moments) -> float | None:

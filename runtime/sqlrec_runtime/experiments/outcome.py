@@ -40,6 +40,7 @@ from sqlrec_runtime.store.experiments import Experiment
 VALUE = "value"  # The metric that sums the events' values
 LISTS = "lists"  # How many lists a user got. It is a metric only if it is asked for.
 _NO_KIND = "goal"  # For an event without a kind, if the model has no kinds either
+# The advice for when the arms' sizes do not fit their planned shares
 _IF_BROKEN = (
     "Check that every server logs to this live store, and that neither arm's requests time out."
 )

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 from itertools import combinations_with_replacement
 from typing import Literal, NamedTuple
 
-MAX_ARMS = 100
+MAX_ARMS = 100  # With more, the comparison is refused.
 # Aggregates over the units of an arm
 UNITS = "count(*)"
 UNITS_IN_TWO_ARMS = "count(in_two_arms)"
-A_UNIT_IN_TWO_ARMS = "min(in_two_arms)"
+A_UNIT_IN_TWO_ARMS = "min(in_two_arms)"  # The id of one such unit, for the error
 
 
 class Column(NamedTuple):
@@ -59,7 +59,7 @@ class Question:
 
 @dataclass(frozen=True)
 class Plan:
-    """The slower measures that these rows turn out to need. The first pass takes none of them."""
+    """The extra work in the query that these rows turn out to need. The first pass does none."""
 
     # The variables from before that mostly differ among a unit's rows, and so are summed. Any other
     # repeats the unit's own value on each row, and is taken once. Its sum would grow with the count
@@ -95,8 +95,8 @@ class SumQuery:
     def text(self) -> str:
         """Returns the query, whose columns are the arm and then `aggregates()`.
 
-        The arm is NULL for the rows that are left out. The limit lets a caller see that there are
-        too many arms.
+        The arm is NULL for the rows that are left out. The limit has room for that group and for
+        one arm too many, so that a caller can see the excess.
         """
         return (
             f"SELECT CAST(arm AS VARCHAR), {', '.join(self.aggregates())} "

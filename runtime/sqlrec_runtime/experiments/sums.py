@@ -27,7 +27,7 @@ from sqlrec_runtime.experiments.sum_query import (
 
 # A sum of squares loses the variance to rounding if the mean is this many deviations from zero.
 _FAR_FROM_ZERO = 300
-_MAX_PASSES = 3
+_MAX_PASSES = 3  # The most runs of the query
 _LARGEST_VALUE = 1e100  # So that sums of squares stay finite
 
 Run = Callable[[str], Sequence[Sequence[Any]]]  # From a query to its rows
@@ -35,7 +35,7 @@ Totals = Mapping[str, Any]  # One arm's aggregates, by their SQL
 
 
 class Sums(NamedTuple):
-    """All that `add_up` found."""
+    """The sums of all arms, and the counts from which notes to the user are made."""
 
     units: dict[str, int]  # By arm
     metrics: dict[str, dict[str, Moments]]  # By metric, and then by arm

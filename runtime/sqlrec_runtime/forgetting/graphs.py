@@ -2,7 +2,8 @@
 
 The graph is a sparse matrix of shape (users, items), scaled by the users' and the items' degrees.
 Its rows are shuffled and carry no id. So a user's row is recognized by comparing its items with
-that user's events in the stored log.
+that user's events in the version's stored *log* of events. A degree is the sum of a row or a column
+before scaling.
 """
 
 import numpy as np
@@ -14,7 +15,7 @@ from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.rewriting import Rewrite
 from sqlrec_runtime.store.stored import StoredModel
 
-_GRAPH_FILE = "/graph.indptr.npy"
+_GRAPH_FILE = "/graph.indptr.npy"  # Each stored graph has a file whose path ends like this.
 _ROWS_AT_A_TIME = 64
 
 
@@ -47,7 +48,7 @@ def _item_roots(stored: StoredModel, folder: str) -> np.ndarray:
     """Returns the square roots of the items' degrees, by which the graph's columns were divided."""
     if f"{folder}/roots.npy" in stored.manifest.files:
         return map_array(stored, f"{folder}/roots.npy")
-    return power_of(map_array(stored, f"{folder}/degrees.npy"), 0.5)
+    return power_of(map_array(stored, f"{folder}/degrees.npy"), power=0.5)
 
 
 def _rows_of_users(
@@ -55,7 +56,9 @@ def _rows_of_users(
 ) -> np.ndarray:
     """Returns a mask of the graph's rows that belong to the erased users."""
     strengths = log.liked.strengths(len(log.items))
-    expected = scaled(strengths, power_of(strengths.sum(axis=1), -0.5), power_of(roots, -1))
+    expected = scaled(
+        strengths, power_of(strengths.sum(axis=1), power=-0.5), power_of(roots, power=-1)
+    )
     row_keys = _item_set_keys(graph)
     user_keys = _item_set_keys(expected)
     # Users with the same items differ in how strongly they like each, which these sums tell apart.

@@ -25,8 +25,8 @@ def erase_from_log(
     change.
     """
     if not any(file.endswith("/signals.json") for file in stored.files("")):
-        # A ranker's signals are counted from the log on loading, and would shift for everyone. So
-        # they are saved as they stand.
+        # Signals are the statistics of events that a ranker reads. They are counted from the log on
+        # loading, and so would shift for everyone. To prevent that, they are saved as they stand.
         Signals.of(log).save(rewrite, KEPT_SIGNALS)
     _without_users(log, is_erased).save(rewrite)
 
@@ -42,7 +42,7 @@ def _without_users(log: EventLog, is_erased: np.ndarray) -> EventLog:
         # One placeholder user stays. A log with no users would mean a model that keeps no events,
         # and such a model refuses to make a list without GIVEN.
         users = _nobody(log.users)
-        starts = Histories.empty(1).starts
+        starts = Histories.empty(count=1).starts
     else:
         users, _ = log.users.filter(~is_erased)
         starts = histories.starts[np.append(~is_erased, True)]

@@ -40,7 +40,8 @@ class ErasedIds:
         if holds_text(ids) != holds_text(typical):
             texts = self._with_second_try(texts, self._spell(known().cast(pa.string())))
         self._spellings = [texts]
-        if id_rule == 1 and is_bytes(typical.type):  # That format kept all bytes as hexadecimal.
+        # The first id rule stored all bytes as hexadecimal.
+        if id_rule == 1 and is_bytes(typical.type):
             self._spellings.append(first_format_spelling(typical)(ids))
 
     @property

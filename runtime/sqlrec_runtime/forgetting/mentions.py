@@ -1,6 +1,4 @@
-"""For FORGET: overwrites users' ids with asterisks where a statement, a program or a log quotes
-them.
-"""
+"""For FORGET: masks users' ids with asterisks in statements, programs and jobs' logs."""
 
 import json
 import re
@@ -12,16 +10,17 @@ import pyarrow as pa
 from sqlrec_runtime.data.ids import written_ids
 from sqlrec_runtime.data.values import plain
 
-_LITERAL = r"'(?:[^']|'')*'|(?<![\w.])-?\d+(?:\.\d+)?(?![\w.])"
-_LITERALS = rf"(?:{_LITERAL})(?:\s*,\s*(?:{_LITERAL}))*"
+_LITERAL = r"'(?:[^']|'')*'|(?<![\w.])-?\d+(?:\.\d+)?(?![\w.])"  # A quoted text or a number in SQL
+_LITERALS = rf"(?:{_LITERAL})(?:\s*,\s*(?:{_LITERAL}))*"  # One or more, with commas between
 _COMPARISON = r"(?:==?|<>|!=|IS\s+(?:NOT\s+)?DISTINCT\s+FROM)"
 # The ids in the query of a FORGET: those that it selects as constants
 _SELECTED = re.compile(
     rf"(?:SELECT|VALUES|unnest|\)\s*,)[\s(\[]*(?P<ids>{_LITERALS})", re.IGNORECASE
 )
+# The text from FORGET ( to the end of its statement
 _FORGET = re.compile(r"\bFORGET\s*\((?:'(?:[^']|'')*'|[^;'])*", re.IGNORECASE)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
-# From these lengths on, an id is masked wherever it stands.
+# From this many characters on, an id is masked wherever it stands, unless it starts like a date.
 _LONG_ID = 12
 _LONG_MIXED_ID = 8  # For an id that has letters, and also digits or an @
 
@@ -41,6 +40,7 @@ class Mentions:
         self._long_ids = [form for text in self._ids if _is_long(text) for form in _forms(text)]
         self.columns = {name.casefold() for name in columns}
         column = rf"(?<!\w)(?:{'|'.join(map(re.escape, self.columns))})(?!\w)[\"`]?"
+        # These match `column = 7`, `column IN (7, 8)`, and `7 = column` or `7 AS column`.
         self._comparisons = [
             re.compile(pattern, re.IGNORECASE)
             for pattern in (
@@ -94,7 +94,8 @@ def _is_long(text: str) -> bool:
     """Whether the text can hardly be anything but the id, unlike a word, a small number or a date."""
     if _DATE.match(text):
         return False
-    is_mixed = bool(re.search(r"[^\W\d_]", text) and re.search(r"[\d@]", text))
+    has_a_letter = re.search(r"[^\W\d_]", text)
+    is_mixed = bool(has_a_letter and re.search(r"[\d@]", text))
     return len(text) >= (_LONG_MIXED_ID if is_mixed else _LONG_ID)
 
 

@@ -24,6 +24,7 @@ from sqlrec_runtime.store.store import ModelStore
 from sqlrec_runtime.store.stored import StoredModel
 from sqlrec_runtime.store.versions import MissingModelError
 
+# Matches the names of columns that surely hold a user's id, such as uid or customer_key
 _NAME_OF_A_USER = re.compile(
     r"^(u|uid|(user|customer|member|visitor|shopper|session|account|client)_?(id|key|uuid)?)$", re.I
 )
@@ -58,7 +59,7 @@ class Forgetting:
         """Returns one row for each distinct user. Rows whose id is NULL are left out."""
         keys = fingerprints(rows, self.columns)
         firsts, _ = first_rows_of(keys)
-        firsts = firsts[keys[firsts] != 0]
+        firsts = firsts[keys[firsts] != 0]  # NULL's fingerprint is 0.
         return pa.table({name: plain(rows[name]).take(firsts) for name in self.columns})
 
     def live_ids_of(self, users: pa.Table) -> list[pa.Table]:
@@ -77,11 +78,15 @@ class Forgetting:
         return [users.select(columns) for columns in ids]
 
     def mentions_of(self, users: pa.Table) -> Mentions:
+        """Returns the object that masks these users' ids where a statement or a log quotes them."""
         names = [name for binding in self._bindings for name in binding]
         return Mentions([*names, *self.columns], users.columns)
 
     def erase(self, users: pa.Table, mentions: Mentions) -> ModelErasure:
-        """Rewrites every version without these users, and masks their `mentions` in its metadata."""
+        """Rewrites the versions without these users, and masks their `mentions` in its metadata.
+
+        A damaged version stays as it is, and is reported in the result's `damage`.
+        """
         is_found = np.zeros(len(users), bool)
         events: dict[int, int] = {}
         warnings: dict[int, str] = {}

@@ -69,6 +69,7 @@ def erase_from_distributions(stored: StoredModel, rewrite: Rewrite, erased: ByCo
         if not is_erased.any():
             continue
         is_changed = True
+        # OTHER is -3. The last three bins are for other ids, unseen ids and NULL.
         id_counts = distribution["counts"][:OTHER]
         last_counts = distribution["counts"][OTHER:]
         last_counts[OTHER] += sum(compress(id_counts, is_erased))
@@ -127,7 +128,7 @@ def erase_from_slices(
 def erase_row_hashes(stored: StoredModel, rewrite: Rewrite) -> None:
     """Removes all hashes of training rows.
 
-    None says whose row it is, but each can confirm a guess of that row.
+    A hash does not say whose row it is, so all must go: each could confirm a guess of its row.
     """
     so_far = rewrite.so_far(stored)
     if stored.files(DISTRIBUTIONS_FILE):

@@ -68,7 +68,8 @@ def user_id_of(model: ModelMetadata) -> list[str]:
     """Returns the columns that together identify a user, or [] if the model does not say."""
     if model.events is not None:
         return model.events.user
-    # Without a log, nothing tells the id from the other columns FOR user, such as a country.
+    # Without stored events, nothing tells the id from other columns FOR user, such as a country.
+    # So the id is known only if there is just one such column.
     columns = event_columns(model)
     if columns is None:
         sides = _ranker_sides(model.program)
@@ -89,7 +90,10 @@ def _among_features(named: Binding, model: ModelMetadata) -> Binding:
 
 
 def _ranker_sides(program: str) -> dict[str, list[str]]:
-    """Reads a ranker's columns FOR user and FOR item from its program, which alone records them."""
+    """Reads a ranker's columns FOR user and FOR item from its program, which alone records them.
+
+    They are the argument `sides` of a training with train.negatives. Any other program gives {}.
+    """
     with suppress(SyntaxError, ValueError):
         for node in ast.walk(ast.parse(program)):
             if isinstance(node, ast.keyword) and node.arg == "sides":

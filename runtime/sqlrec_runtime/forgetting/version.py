@@ -41,6 +41,8 @@ from sqlrec_runtime.store.stored import StoredModel
 
 
 class VersionErasure:
+    """Erases `users` from a version. `binding` maps the version's id columns to theirs."""
+
     def __init__(
         self, stored: StoredModel, users: pa.Table, binding: Binding, mentions: Mentions
     ) -> None:
@@ -100,7 +102,7 @@ class VersionErasure:
         log = self._log
         if log is None or not log.keeps_events:
             return None
-        numbers = log.users.numbers_in_partial_table(self._users, None)
+        numbers = log.users.numbers_in_partial_table(self._users, model_ids=None)
         self.is_found |= numbers != UNKNOWN
         is_erased = np.isin(np.arange(len(log.users)), numbers)
         if is_erased.any():
@@ -114,8 +116,8 @@ class VersionErasure:
         names = self._users.column_names
         is_joint = self._log is not None and len(names) > 1  # Several columns make up the id.
         if is_joint and user_numbers is None:
-            # Without the log's users, only the column with the most ids can be told from context,
-            # such as a device.
+            # Without the log's users, take the column with the most distinct values for the id. The
+            # others may hold something that many users share, such as a type of device.
             id_counts = {row.column: row.ids or 0 for row in self._stored.metadata.summary}
             names = [max(names, key=lambda name: id_counts.get(name, 0))]
         if not is_joint or user_numbers is None:
@@ -134,9 +136,7 @@ class VersionErasure:
                 yield name, pc.if_else(is_shared, pa.scalar(None, values.type), values)
 
     def _is_another_id(self, column: str) -> bool:
-        """Whether a column has a different value for each of the log's users, as an email address
-        has.
-        """
+        """Whether no two of the log's users share a value of this column, as with emails."""
         assert self._log is not None
         source = sources_of(self._stored.metadata.features).get(column)
         if not isinstance(source, Ids) or source.pooled:
@@ -215,7 +215,7 @@ class VersionErasure:
                 }
                 options = metadata.options | prefixed
                 evicts = any(options.get(f"embedding.{name}") is not None for name in EVICTING)
-                # The count of an id without a row expires after some slices.
+                # Online training drops an id that stays too rare for an embedding.
                 expires = bool(metadata.slices) and (options.get("embedding.min_count") or 1) > 1
                 return not (evicts or expires or options.get("embedding.admission") == "bloom")
         return False

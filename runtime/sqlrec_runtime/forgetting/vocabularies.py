@@ -4,6 +4,9 @@ Trees, indicators and linear weights know an id by its position in the vocabular
 leaves a placeholder with a count of 0, which no lookup finds, and all other ids keep their
 positions. Lists of pending (not yet admitted) and of removed ids have no such positions, so ids are
 simply deleted from those.
+
+A field is one categorical input of the model, and several columns may share one. A chunk is one
+stored part of the embedding tables.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -19,7 +22,7 @@ from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.rewriting import Rewrite
 from sqlrec_runtime.store.stored import StoredModel
 
-_KEYS = ".keys.arrow"
+_KEYS = ".keys.arrow"  # Ends the name of the file that says whose each row of an embedding table is
 ROW_FILES = (".weights.npy", ".slots.npy")  # Beside a keys file: embeddings, and optimizer state
 
 

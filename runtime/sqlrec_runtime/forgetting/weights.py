@@ -24,6 +24,7 @@ from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.rewriting import Rewrite
 from sqlrec_runtime.store.stored import StoredModel
 
+# Lists the fields, or crosses of fields, that each statistic is of
 _STATISTICS = "trees/statistics.json"
 
 
@@ -49,6 +50,7 @@ def erase_linear_weights(
         linear = Linear(encoder, load_objective(stored), map_array(stored, file).copy())
         for field, erased_indexes in indexes.items():
             weights = linear.of_field(field)
+            # A CATEGORY_ID gets the weights of an unknown id, and any other id gets zeros.
             is_numbered = isinstance(field.indexer, IndexBuckets)
             weights[erased_indexes] = weights[field.indexer.first_shared] if is_numbered else 0
         add_array(rewrite, file, linear.weights)
@@ -59,8 +61,7 @@ def erase_linear_weights(
 def reset_numbered_rows(
     stored: StoredModel, rewrite: Rewrite, field: Field, erased: ErasedIds
 ) -> None:
-    """Overwrites the erased ids' embedding rows of a CATEGORY_ID field with the row for unknown
-    ids.
+    """Gives the erased ids of a CATEGORY_ID field the embedding of an unknown id.
 
     In such a field an id is its own row number, so the row cannot be removed.
     """
@@ -88,10 +89,9 @@ def reset_numbered_rows(
 
 
 def _chunks_of(stored: StoredModel, field: Field) -> Iterator[tuple[str, np.ndarray]]:
-    """Yields each chunk (stored part) of the embedding tables, oldest first, with its rows'
-    buckets.
+    """Yields each chunk (stored part) of the embedding tables, oldest first, with its buckets.
 
-    The rows of other fields have the bucket -1.
+    A bucket is the index that a row of the table stands for. Other fields' rows have -1.
     """
     for file in sorted(stored.files("tables/")):
         if file.endswith(".keys.arrow"):
@@ -107,7 +107,7 @@ def _chunks_of(stored: StoredModel, field: Field) -> Iterator[tuple[str, np.ndar
 def _exclusive_indexes(field: Field, erased: ErasedIds) -> np.ndarray:
     """Returns the indexes that belong to the erased ids alone.
 
-    A hashed bucket is shared, so never.
+    A field that hashes its ids has none, since other ids share each of its buckets.
     """
     indexer = field.indexer
     if isinstance(indexer, Vocabulary):
@@ -121,8 +121,7 @@ def _exclusive_indexes(field: Field, erased: ErasedIds) -> np.ndarray:
 def _erase_statistics(
     stored: StoredModel, rewrite: Rewrite, encoder: Encoder, indexes: Mapping[Field, np.ndarray]
 ) -> None:
-    """Removes the erased ids from the statistics of single fields, which are keyed by the id's
-    index.
+    """Removes the erased ids from the statistics of single fields, whose keys are ids' indexes.
 
     The keys of a cross of fields are hashes of several indexes, and are left.
     """

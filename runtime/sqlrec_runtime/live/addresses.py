@@ -11,6 +11,7 @@ from sqlrec_runtime.errors import Error, require_extra
 from sqlrec_runtime.live.database import LiveDatabase
 from sqlrec_runtime.live.sqlite import SqliteDatabase
 
+# Also matches postgresql+driver://
 _POSTGRES = re.compile(r"postgres(ql)?(\+\w+)?://", re.IGNORECASE)
 
 

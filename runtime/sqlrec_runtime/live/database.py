@@ -17,10 +17,10 @@ from sqlrec_runtime.live.schema import SCHEMA_VERSION, EventRow, ListRow
 Row = Sequence[Any]
 Parameters = Sequence[object]
 
-# Time limits for one statement: while a request waits for its list, by default, and for FORGET
-LIST_SECONDS = 1.0
+# Time limits for one statement
+LIST_SECONDS = 1.0  # While a request waits for its list
 USUAL_SECONDS = 10.0
-ERASING_SECONDS = 3600.0
+ERASING_SECONDS = 3600.0  # For FORGET
 _MAX_IDLE_CONNECTIONS = 8
 
 

@@ -17,7 +17,7 @@ from sqlrec_runtime.live.store import LiveStore
 from sqlrec_runtime.pacing import give_way
 from sqlrec_runtime.spec.values.moments import DAY, ArrivalClock, microseconds_of
 
-_LARGEST_VALUE = 1e100  # So that sums of squares stay finite
+_LARGEST_VALUE = 1e100  # Of an event's `value`, so that experiments' sums of squares stay finite
 
 
 class SentEvent(Protocol):

@@ -37,7 +37,8 @@ _EXPOSURE_SECONDS = 1.0
 _REST_FACTOR = 50
 _EVENTS_AT_A_TIME = 2000
 _LISTS_AT_A_TIME = 500
-_REMEMBERED_LISTS = 10_000  # The most lists that one read counts, and the counts' half-life
+# The most lists that one read counts. Earlier counts are also halved after this many new lists.
+_REMEMBERED_LISTS = 10_000
 _REMEMBERED_EVENTS = 50_000  # A repeat is recognized among at least this many latest events.
 
 
@@ -102,7 +103,7 @@ class LiveTrends(Follower):
         if self._is_changed:
             started = time.thread_time()
             signals = self._trends.signals()
-            signals.best_selling(1)  # It sorts the items now, so that no request waits for that.
+            signals.best_selling(count=1)  # This sorts the items, so that no request waits for it.
             self.signals = signals
             self._is_changed = False
             self._due += _REST_FACTOR * (time.thread_time() - started)
@@ -153,8 +154,8 @@ class LiveTrends(Follower):
 class ShownCounts(Follower):
     """How often each item was in the logged lists. Older lists count less and less.
 
-    `counts` has an entry for each place (position) of the `ItemIndex`. It is replaced and never
-    changed in place, so a caller can tell new counts by their identity.
+    `counts` has an entry for each place (position) of the `ItemIndex`. The array is replaced and
+    never modified, so a caller can tell new counts by their identity.
     """
 
     def __init__(self, items: ItemIndex) -> None:

@@ -15,7 +15,7 @@ from sqlrec_runtime.live.database import LiveStoreError
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
 
-_SLOW_SECONDS = 0.5
+_SLOW_SECONDS = 0.5  # A failure that took longer than this opens the breaker.
 _PROBE_PAUSE_SECONDS = 0.2
 # For each operation, what a user notices while it fails
 OPERATIONS = {
@@ -78,7 +78,7 @@ class Health:
             emit(Notice(f"The live store works again, for {self._operation}."))
 
     def note_failure(self, error: LiveStoreError, was_slow: bool) -> None:
-        """Reports a failure, and opens the breaker if it was slow. Only the first in a row is logged."""
+        """Reports a failure, and opens the breaker if it was slow. A run of them is logged once."""
         self._report(LiveOutcome(self._operation, worked=False))
         is_first_failure = self._fault is None
         self._fault = str(error)

@@ -31,9 +31,10 @@ from sqlrec_runtime.spec.values.durations import DAY_SECONDS
 from sqlrec_runtime.spec.values.moments import DAY, SECOND, wall_clock
 
 IGNORED_KIND = -1  # The number of a kind that the model does not know
-_SAMPLED_TIMES = 1000
-_REMEMBERED_ITEMS = 100_000
-_LEAST_RESOLUTION = 2  # A float holds a time to within a microsecond.
+_SAMPLED_TIMES = 1000  # About how many of the training's times are checked for their resolution
+_REMEMBERED_ITEMS = 100_000  # The cache of items' numbers is emptied beyond this size.
+_LEAST_RESOLUTION = 2  # In microseconds. A float holds a time to within one.
+# The steps to which a time column may be cut, in microseconds, from the coarsest
 _RESOLUTIONS = (DAY, 3600 * SECOND, 60 * SECOND, SECOND, SECOND // 1000)
 
 NamedEvent = tuple[object, str | None]  # An item that a request names, with its kind
@@ -51,7 +52,7 @@ class LiveHistory:
         self._roles = roles_of(every_kind, columns.kinds)
         self._weights = weights_of(every_kind, columns.kinds)
         self._item_numbers: dict[str, int] = {}
-        self.kind_number = lru_cache(1024)(self._kind_number)
+        self.kind_number = lru_cache(maxsize=1024)(self._kind_number)
 
     def added(
         self, live: Sequence[UsersEvent], recent: Sequence[NamedEvent], stored: Histories | None
@@ -267,6 +268,6 @@ def _on_clock(microseconds: np.ndarray, day: float) -> np.ndarray:
     It rounds as reading a time column does, so that stored and live events of one moment get equal
     times, and fall into one basket.
     """
-    if day == 1:
+    if day == 1:  # The clock counts days.
         return microseconds / SECOND / DAY_SECONDS
     return microseconds / (DAY / day) if day <= DAY else microseconds * (day / DAY)

@@ -1,6 +1,8 @@
 """Converts users' and items' ids to the text that the live store keeps, and back.
 
 All spellings of an id give one text, so that 7 and "7" are one user. `data/ids.py` has that rule.
+
+The live store is the database in which a server keeps users' events and the lists that it showed.
 """
 
 import json
@@ -14,7 +16,7 @@ from sqlrec_runtime.data.frames import array_of
 from sqlrec_runtime.data.ids import MAY_BE_UNTIDY, written_ids
 from sqlrec_runtime.data.values import plain
 
-MAX_TEXT_BYTES = 1000  # PostgreSQL cannot index much longer texts.
+MAX_TEXT_BYTES = 1000  # The longest id that is stored. PostgreSQL cannot index much longer texts.
 # Matches the texts that the rule might spell differently. Any other text skips the slow conversion.
 _MAY_BE_UNTIDY = re.compile(MAY_BE_UNTIDY)
 

@@ -28,8 +28,8 @@ from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.values.moments import wall_clock
 
-MAX_WAITING_BYTES = 64_000_000
-# About what a waiting list takes in memory
+MAX_WAITING_BYTES = 64_000_000  # While the waiting lists take this much, new ones are dropped.
+# About what a waiting list takes in memory: for itself, and for each of its items
 _LIST_BYTES = 400
 _ITEM_BYTES = 100
 _LISTS_IN_A_COMMIT = 2000
@@ -102,7 +102,7 @@ class ListLog:
                 self._waiting.append(shown)
                 self._waiting_bytes += _bytes_of(shown)
         if not has_room:
-            self._report(ListsDropped(1))
+            self._report(ListsDropped(lists=1))
             if not self._has_dropped:
                 self._has_dropped = True
                 text = "Too many lists wait for the live store, so new ones are not logged."

@@ -36,10 +36,10 @@ from sqlrec_runtime.spec.values.durations import DAY_SECONDS, seconds_of_length
 from sqlrec_runtime.spec.values.moments import DAY, SECOND, wall_clock
 
 # The pauses of the upkeep threads, in seconds
-_LOG_SECONDS = 0.1
-_UPKEEP_SECONDS = 0.25
-_REMOVAL_SECONDS = 60.0
-_PAUSE_BETWEEN_REMOVALS = 0.05
+_LOG_SECONDS = 0.1  # Between two writes of the waiting lists
+_UPKEEP_SECONDS = 0.25  # Between two checks for new trends, or for changed holds
+_REMOVAL_SECONDS = 60.0  # Between two rounds of removing old rows, at most
+_PAUSE_BETWEEN_REMOVALS = 0.05  # Between two batches of one such round
 
 _CLOSING_SECONDS = 2.0  # How long `close` waits for those threads
 
@@ -88,6 +88,7 @@ class Live:
 
     def start_upkeep(self, kept_days: float) -> None:
         """Starts a server's threads that write the log, follow trends and holds, and remove old rows."""
+        # Rows that are kept only briefly are removed four times within that time.
         removal_seconds = min(_REMOVAL_SECONDS, max(kept_days * DAY_SECONDS / 4, _UPKEEP_SECONDS))
         self._repeat(self.lists.write, _LOG_SECONDS)
         self._repeat(self._follow_trends, _UPKEEP_SECONDS)

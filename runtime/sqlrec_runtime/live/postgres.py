@@ -153,7 +153,7 @@ class PostgresDatabase(LiveDatabase[_Connection]):
         return connection
 
     def _is_usable(self, connection: _Connection) -> bool:
-        """Anything to read means a closed connection: a server sends an idle one nothing else."""
+        """Whether the connection is still open. A server writes to an idle one only to close it."""
         poller = select.poll()
         poller.register(connection.fileno(), select.POLLIN)
         return not poller.poll(0)

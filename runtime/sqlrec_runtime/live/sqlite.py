@@ -24,7 +24,7 @@ from sqlrec_runtime.live.database import (
 )
 from sqlrec_runtime.live.schema import VERSION_TABLE, EventRow, ListRow, creating_statements
 
-_ROWS_IN_A_STATEMENT = 500
+_ROWS_IN_A_STATEMENT = 500  # SQLite limits the parameters of one statement.
 _KEPT_LOG_BYTES = 2**25  # The write-ahead log is cut back to this size after a checkpoint.
 # The events' column `value` as a JSON number with all its digits
 _EXACT_VALUE = "json(iif(value IS NULL, NULL, printf('%!.17g', value)))"
@@ -113,7 +113,7 @@ class SqliteDatabase(LiveDatabase[_Connection]):
         self._path.parent.mkdir(parents=True, exist_ok=True)
         # The file holds what people did, so only its owner may read it.
         with suppress(FileExistsError):
-            self._path.touch(0o600, exist_ok=False)
+            self._path.touch(mode=0o600, exist_ok=False)
         connection = sqlite3.connect(
             self._path,
             timeout=USUAL_SECONDS,

@@ -18,8 +18,8 @@ from sqlrec_runtime.live.schema import EVENTS, INTERLEAVED, LISTS
 from sqlrec_runtime.live.store import LiveStore
 
 _TIME = pa.timestamp("us")
-_ROWS_IN_A_GROUP = 100_000
-_ROWS_LOOKED_AT_A_TIME = 200_000
+_ROWS_IN_A_GROUP = 100_000  # The least rows in a Parquet row group, but for the last
+_ROWS_LOOKED_AT_A_TIME = 200_000  # In one query that checks whether the ids are integers
 _PAGE_CONDITION = "number BETWEEN ? AND ? AND time >= ?"
 # The last stored columns of a list: its arm, and four JSON arrays with an entry for each item
 _UNNESTED_COLUMNS = 5
@@ -30,7 +30,7 @@ class LiveTable(NamedTuple):
 
     name: str
     stored_columns: str  # What follows SELECT
-    page_rows: int
+    page_rows: int  # How many stored rows one read covers
     types: dict[str, pa.DataType]  # Of the result, with its ids as text
     columns_of: Callable[[list[Row]], list[Any]]  # From a page's rows to the result's columns
 
@@ -72,10 +72,10 @@ def _list_columns(rows: list[Row]) -> list[Any]:
 
 
 EVENT_TABLE = LiveTable(
-    EVENTS,
-    "user_id, item_id, kind, time, value, id, request_id",
-    10_000,
-    {
+    name=EVENTS,
+    stored_columns="user_id, item_id, kind, time, value, id, request_id",
+    page_rows=10_000,
+    types={
         "user": pa.string(),
         "item": pa.string(),
         "kind": pa.string(),
@@ -84,13 +84,16 @@ EVENT_TABLE = LiveTable(
         "id": pa.string(),
         "request_id": pa.string(),
     },
-    _event_columns,
+    columns_of=_event_columns,
 )
 LIST_TABLE = LiveTable(
-    LISTS,
-    "request_id, time, user_id, model, version, experiment, arm, item_arms, items, scores, propensities",
-    500,
-    {
+    name=LISTS,
+    stored_columns=(
+        "request_id, time, user_id, model, version, experiment, "
+        "arm, item_arms, items, scores, propensities"
+    ),
+    page_rows=500,
+    types={
         "request_id": pa.string(),
         "time": _TIME,
         "user": pa.string(),
@@ -103,7 +106,7 @@ LIST_TABLE = LiveTable(
         "score": pa.float64(),
         "propensity": pa.float64(),
     },
-    _list_columns,
+    columns_of=_list_columns,
 )
 
 

@@ -63,8 +63,8 @@ _LARGE_BYTES = 262_144  # A larger body waits in the slow lane before it is pars
 _MAX_QUOTED_CHARACTERS = 260  # Of a header that an error repeats
 
 # The limits of a plain list, which may be made on the event loop
-_PLAIN_BYTES = 1024
-_PLAIN_LENGTH = 100
+_PLAIN_BYTES = 1024  # Of the request's body
+_PLAIN_LENGTH = 100  # The largest k
 _PLAIN_FIELDS = {"user", "item", "history", "recent", "exclude", "k", "columns"}
 
 
@@ -142,7 +142,7 @@ class _Server:
         self._threads = ThreadPoolExecutor(settings.max_queue * len(self._open_requests))
 
     async def respond(self, endpoint: Endpoint, request: Request) -> Response:
-        """Checks the caller and answers the request. Every endpoint starts here."""
+        """Checks the caller and answers the request. /healthz answers any caller."""
         if endpoint.name == "health":
             return json_response(schemas.Health(status="ok"))
         self._require_known_caller(request)

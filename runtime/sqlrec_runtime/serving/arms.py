@@ -129,7 +129,7 @@ def _interleaved(
     for pick in team_draft(lists, k, f"{name}:{user}", per_value_limit):
         entry = results[pick.side].entries[pick.place]
         entry["arm"] = pick.side if pick.is_credited else None
-        # The chances of random items in one list say nothing of their places in the merged one.
+        # With the option explore, an item's chance in its own list does not hold in the merged one.
         if is_explored:
             entry["propensity"] = None
         entries.append(entry)

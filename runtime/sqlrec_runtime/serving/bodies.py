@@ -18,13 +18,13 @@ from sqlrec_runtime.serving.rows import Row
 
 Body = TypeVar("Body", bound=msgspec.Struct)
 
-# Python needs up to 30 times the bytes of its JSON for a small list or object, so their count is
-# limited too.
+# The most [ and { in a body. Python needs up to 30 times the bytes of its JSON for a small list or
+# object, so a limit on bytes alone is not enough.
 MAX_BRACKETS = 500_000
-_LONGEST_MESSAGE = 300
+_LONGEST_MESSAGE = 300  # The most characters of msgspec's error that a reply repeats
 _ADVICE_ON_VALUES = "Every key's value must be a single one, a flat list, or an object of numbers."
-# TensorFlow Serving allows these words, and JSON does not. The largest float stands for infinity
-# until `plain_row` restores it.
+# TensorFlow Serving allows these words, and JSON does not. NaN becomes null. The largest float
+# stands for infinity until `plain_row` restores it.
 _STAND_INS = {b"NaN": b"null", b"Infinity": repr(sys.float_info.max).encode()}
 _INFINITE = {sys.float_info.max, -sys.float_info.max}
 _SINGLE_TYPES = {str, int, float, bool, type(None)}

@@ -15,8 +15,8 @@ from sqlrec_runtime.serving import replies, schemas
 
 MAX_HEADER_BYTES = 65_536
 ARRIVAL_SECONDS = 30.0  # For a whole request, from its first byte
-_MAX_PIPELINED = 64  # Requests that a client has sent ahead of their replies
-_PIECE_BYTES = 4096
+_MAX_PIPELINED = 64  # Requests sent ahead of their replies. With more, the connection is closed.
+_PIECE_BYTES = 4096  # How much is parsed between two checks of the limits
 
 
 class _OneWrite:

@@ -23,7 +23,7 @@ from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.store.experiments import Experiment, Experiments
 from sqlrec_runtime.store.references import ModelRef
 
-_REPEAT_FAULT_SECONDS = 60
+_REPEAT_FAULT_SECONDS = 60  # The least time between two warnings of one treatment's failure
 
 
 class RunningExperiment:
@@ -65,8 +65,8 @@ class RunningExperiment:
             return
         options = self.options_over(rules)
         options.pop("skip_shown", None)
-        # A trial list only spares the first user a wait. Its failure is ignored, since a request's
-        # context may be all that it lacks.
+        # This list is made only to spare the first user a wait. Its failure is ignored, since it
+        # may merely lack the context that a real request would bring.
         with suppress(Exception):
             model.recommend(k=1, then=rankers[0] if rankers else None, options=options)
 
@@ -100,7 +100,7 @@ class RunningExperiment:
 
 @dataclass
 class _FollowedStore:
-    log: Experiments
+    log: Experiments  # The store's record of its experiments
     experiments: list[Experiment]  # As they were last read
     fault: str = ""  # Why the last read failed, or empty
 

@@ -22,7 +22,7 @@ from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.outputs import Output
 
 _ROWS_AT_A_TIME = 131_072
-_FEW_ROWS = 512
+_FEW_ROWS = 512  # Up to this many rows take the encoder that works on Python's values.
 
 Finished = TypeVar("Finished")
 

@@ -29,8 +29,8 @@ from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import ModelStore
 from sqlrec_runtime.store.versions import MissingModelError
 
-_SHOWN_VERSIONS = 100
-_MAX_QUOTED_CHARACTERS = 220
+_SHOWN_VERSIONS = 100  # How many of a model's newest versions a reply describes
+_MAX_QUOTED_CHARACTERS = 220  # Of a model's name that an error repeats
 
 
 class NotServedError(RequestError):

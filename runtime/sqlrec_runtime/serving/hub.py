@@ -135,7 +135,7 @@ class HubServer:
         try:
             message = worker.recv()
         except (EOFError, OSError):  # The worker has ended, so it holds no models any more.
-            self._hub.record(LoadedVersions({}, 0), worker.fileno())
+            self._hub.record(LoadedVersions(versions={}, models=0), worker.fileno())
             self._workers.remove(worker)
             worker.close()
             return None

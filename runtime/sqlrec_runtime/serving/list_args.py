@@ -46,7 +46,7 @@ class ListArgs:
     context: Values = None
     options: Values = None
     with_columns: bool = False
-    with_facts: bool = False  # Whether to work out `known_user` and `unknown_items`
+    with_facts: bool = False  # Whether the result is to have `known_user` and `unknown_items`
     # An item column whose values the result is to have in `counted_values`
     counted_column: str | None = None
     live: "Live | None" = None  # The live store, with users' latest events and the log of lists
@@ -77,7 +77,7 @@ class ListArgs:
                 self.kinds = self.kinds | {name: [kind for _, kind in events]}
 
     def kinds_of(self, name: str) -> list[str | None]:
-        """Returns the kind of each entry of "history" or "recent". None stands for the model's goal."""
+        """Returns the kind of each entry of "history" or "recent". None is the predicted kind."""
         return self.kinds.get(name) or [None] * len(getattr(self, name) or ())
 
     @property

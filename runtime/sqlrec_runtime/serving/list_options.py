@@ -41,15 +41,15 @@ _EXPLORE_OPTIONS = {f"recommend.{name}" for name in ExploreOptions.model_fields}
 class CachedPipeline:
     """A pipeline, and its copy for the latest trends: the live signals of what sells now."""
 
-    respell_as_trained: Pipeline
+    as_trained: Pipeline  # With the signals as they were in training
     latest: "tuple[ItemSignals, Pipeline] | None" = None
 
     def with_trends(self, trends: "ItemSignals | None") -> Pipeline:
         if trends is None:
-            return self.respell_as_trained
+            return self.as_trained
         latest = self.latest  # Read once, since another thread may replace it
         if latest is None or latest[0] is not trends:
-            latest = self.latest = trends, self.respell_as_trained.with_trends(trends)
+            latest = self.latest = trends, self.as_trained.with_trends(trends)
         return latest[1]
 
 
@@ -59,8 +59,8 @@ class CheckedOptions:
 
     rules: Rules
     repeat: Repeat | None  # Whether the user's own items may be listed. None is as trained.
-    columns: ListColumns
-    reasons: bool
+    columns: ListColumns  # Which columns the list reads, and where each comes from
+    reasons: bool  # Whether each entry is to say why it is listed
     # By the names and types of the user's columns, which a request's context can change
     pipelines: dict[Hashable, CachedPipeline] = field(default_factory=dict)
 
@@ -81,7 +81,7 @@ class OptionsCache:
     def read(
         self, args: ListArgs, ranker: RowModel | None, similar: bool
     ) -> tuple[CheckedOptions, ExploreOptions | None]:
-        """Returns the request's checked options, and apart from them those for exploring, if any.
+        """Returns the request's checked options, and its options explore and seed or else None.
 
         `similar` is for a list of similar items. skip_shown, explore and seed may differ from one
         request to the next, so they are no part of the cache's key.

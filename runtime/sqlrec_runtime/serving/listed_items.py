@@ -25,7 +25,7 @@ _SAFE_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")
 
 
 class ListedItems:
-    """The items of one served model. `log` has the events that the model was trained on."""
+    """The items of one served model. `log` has the items and the events of its training."""
 
     def __init__(self, index: ItemIndex, log: EventLog | None) -> None:
         self.index = index

@@ -29,7 +29,7 @@ from sqlrec_runtime.serving.rows import count_values, with_columns
 from sqlrec_runtime.spec.events import Notice
 
 FOUND_ITEMS = 20  # The most matches that a search returns
-_MAX_QUOTED_CHARACTERS = 60
+_MAX_QUOTED_CHARACTERS = 60  # Of a context's key that an error repeats
 
 
 def recommend(call: Call) -> Struct:
@@ -62,7 +62,8 @@ def make_list(call: Call, setup: ListSetup) -> ListResult:
     """Reads the user's live events, unless that has been done, and makes their list."""
     args = setup.args
     if call.live is not None and args.live_user is None:
-        # Reading SQLite is too quick to give up the turn for. skip_shown waits for a write first.
+        # `turn.aside()` lets other requests run while this one waits. Reading SQLite is too quick
+        # to need that, unless skip_shown must first wait for a write.
         may_wait = call.live.store.database.is_remote or args.skip_shown is not None
         with call.turn.aside() if may_wait else nullcontext():
             args.live_user = call.live.user(args.user, args.skip_shown)
@@ -78,14 +79,14 @@ def similar(call: Call) -> Struct:
 def similar_setup(call: Call, body: schemas.SimilarRequest) -> ListSetup:
     """Returns the model and the arguments that a :similar request names."""
     model = call.model()
-    args = _shared_args(call, body, [])
+    args = _shared_args(call, body, readers=[])
     args.item = body.item
-    return ListSetup(model, None, args)
+    return ListSetup(model, ranker=None, args=args)
 
 
 def find_items(call: Call) -> Struct:
     model = call.model()
-    with hiding_stored_values(model, None):
+    with hiding_stored_values(model, context=None):
         items = _items_of(model, model.search(call.search_text, FOUND_ITEMS))
     return schemas.Items(items=items, model=model.metadata.name, version=model.metadata.version)
 
@@ -98,7 +99,7 @@ def _shared_args(call: Call, body: schemas.ListRequest, readers: list[LoadedMode
     if body.k > call.settings.max_k:
         raise RequestError(f"k is at most {call.settings.max_k:,} here. --max-k raises that.")
     context = plain_row(body.context or {})
-    count_values(context, [], "The context")  # Raises if there are too many
+    count_values(context, crosses=[], place="The context")  # Raises if there are too many
     if context:
         for reader in readers:  # A model that crosses lists multiplies their values.
             if crosses := crosses_of_lists(reader.metadata.features):

@@ -66,7 +66,7 @@ class LoadedModel:
         self._live = live
         self._rankers_by_label: dict[int, RowModel] = {}  # This model, ordering by each label
         self._has_checked_default_label = False
-        self._output_kinds = choose_outputs(self.metadata, None, "prediction")
+        self._output_kinds = choose_outputs(self.metadata, asked=None, column="prediction")
         self._extra_output = find_model(self.metadata.type).extra_output
         self.columns = needed_columns(self.metadata)
         self._column_set = set(self.columns)
@@ -264,7 +264,7 @@ class LoadedModel:
 
     @property
     def _list_maker(self) -> ListMaker:
-        self._lists = self._lists or ListMaker(self._model, None, None)
+        self._lists = self._lists or ListMaker(self._model, items=None, users=None)
         return self._lists
 
     def _with_exact_keys(self, frame: Any) -> Any:

@@ -13,7 +13,8 @@ from msgspec import Struct
 from sqlrec_runtime import __version__
 from sqlrec_runtime.serving import handlers, lists, schemas
 
-_SCHEMAS = "#/components/schemas/{name}"
+_SCHEMAS = "#/components/schemas/{name}"  # Where the document keeps a struct's schema
+# The meaning of each status of an error
 _FAULTS = {
     "400": "The body is not JSON.",
     "401": "The token is missing or wrong.",

@@ -10,6 +10,7 @@ import re
 
 from sqlrec_runtime.errors import Error
 
+# A host's name or an IPv6 address in brackets, and perhaps a port
 _HOST = r"(?P<name>\[[0-9a-f:.]+\]|[\w.-]+)(?::(?P<port>\d{1,5}))?"
 _DEFAULT_PORTS = {"http": "80", "https": "443"}
 

@@ -20,6 +20,7 @@ from sqlrec_runtime.serving.replies import is_too_large, json_value
 from sqlrec_runtime.serving.rows import MAX_ROW_VALUES, Row, check_keys, count_values, with_columns
 from sqlrec_runtime.spec.columns import Crossed
 
+# The most rows times outputs in one reply. A larger request is refused.
 _MAX_REPLY_NUMBERS = 500_000
 _ROWS_AT_A_TIME = 2048
 

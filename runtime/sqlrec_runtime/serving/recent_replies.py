@@ -22,7 +22,7 @@ from sqlrec_runtime.summaries.periods import MINUTE, QUARTER_HOUR, Period, Windo
 _SHORTEST_SECONDS = 0.00005
 _BIN_GROWTH = 1.1
 _TIME_BINS = 150
-# A row of counts has those bins, and then these two.
+# A row of counts has those bins, and then these two columns for the replies that were errors.
 _REFUSED = _TIME_BINS
 _FAILED = _TIME_BINS + 1
 _COLUMNS = _TIME_BINS + 2
@@ -140,6 +140,6 @@ def _replies_of(counts: np.ndarray) -> Replies:
         requests=requests,
         refused=int(counts[_REFUSED]),
         failed=int(counts[_FAILED]),
-        median_ms=milliseconds_within(0.5),
-        p99_ms=milliseconds_within(0.99),
+        median_ms=milliseconds_within(share=0.5),
+        p99_ms=milliseconds_within(share=0.99),
     )

@@ -37,7 +37,7 @@ from sqlrec_runtime.store.stored import StoredModel
 from sqlrec_runtime.store.versions import MissingModelError
 
 RETRY_SECONDS = 15  # The pause before a version that has failed to load is tried again
-_CACHED_REFERENCES = 1024
+_CACHED_REFERENCES = 1024  # How many names from requests are kept in their parsed form
 
 
 @dataclass
@@ -66,9 +66,9 @@ class Registry:
         # What each bare name stands for: its first reference on the command line
         self._defaults = {ref.name: ref for ref in reversed(self._configured)}
         self._followed: dict[ModelRef, _Followed] = {}
-        self._pinned: set[ModelRef] = set()
+        self._pinned: set[ModelRef] = set()  # The treatments of running experiments
         self._loading = threading.RLock()
-        self._open_store = lru_cache(None)(open_store)
+        self._open_store = lru_cache(maxsize=None)(open_store)
         self._copies = SharedCopies(settings.folder)
         self._rules = Rules.read("RECOMMEND", option_values(settings.rules))
         # By a model's name: the columns of its items that --where and --score have been reading
@@ -268,7 +268,7 @@ class Registry:
     def _make_room(self, newest: ModelRef) -> None:
         """Unloads the least recently used versions until at most --max-models are left.
 
-        The newest, the pinned and those on the command line always stay.
+        The newest, the pinned and those on the command line stay, even if more are then left.
         """
         needed = {newest, *self._configured, *self._pinned}
         spare = [ref for ref in self._followed if ref not in needed]

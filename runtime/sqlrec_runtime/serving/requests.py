@@ -120,9 +120,9 @@ class ListMaker:
         """Makes the list of the items that are most like one item."""
         with blamed_on_request():
             args.check()
-            options, explore_options = self._options.read(args, None, similar=True)
+            options, explore_options = self._options.read(args, ranker=None, similar=True)
             named = self._named_items(args)
-            sources = self._sources_of(named.get("items"), options.rules, None)
+            sources = self._sources_of(named.get("items"), options.rules, ranker=None)
             context_columns = options.columns.context_columns(args.context or {})
             if options.repeat is not None or args.skip_shown is not None:
                 option = "skip_shown" if options.repeat is None else "repeat"
@@ -136,8 +136,8 @@ class ListMaker:
         queries = similar_queries(self._model.completed(row, "item"), sources.items)
         with options.columns.explaining_unknown_columns(args.context or {}):
             pipeline = self._pipeline(
-                options, sources, None, user.schema, similar=True
-            ).respell_as_trained
+                options, sources, ranker=None, context=user.schema, similar=True
+            ).as_trained
             pipeline = self._with_exploration(
                 pipeline, explore_options, args, row.schema, similar=True
             )
@@ -240,8 +240,10 @@ class ListMaker:
         if args.live_user is not None and args.live_user.shown:
             excluded.append(ids_table(self._ids.item, list(args.live_user.shown)))
         for places in map(pipeline.items.places, excluded):
-            excluded_places = Histories.of(np.zeros(len(places), np.intp), places, 1)
-            queries = replace(queries, left_out=joined([queries.left_out, excluded_places], 1))
+            excluded_places = Histories.of(np.zeros(len(places), np.intp), places, count=1)
+            queries = replace(
+                queries, left_out=joined([queries.left_out, excluded_places], count=1)
+            )
         listed = pipeline.run(queries, int(args.k))
         entries = self.items.entries(pipeline.items, listed.items, args.with_columns)
         for entry, score in zip(entries, listed.scores.tolist(), strict=True):
@@ -306,6 +308,6 @@ class ListMaker:
 def _has_all(events: Histories, items: Items) -> bool:
     """Whether the history has an event for each of the items, so that the model knows them all.
 
-    It does not if known items stand in for a new one.
+    The answer is False if known items stand in for one that the model does not know.
     """
     return isinstance(items, list) and events.stands_for is None and len(events.items) == len(items)

@@ -80,4 +80,4 @@ def no_route_response(request: Request, error: Exception) -> Response:
 
 
 def crash_response(request: Request, error: Exception) -> Response:
-    return json_response(schemas.Fault(error="The server failed. Its log says why."), 500)
+    return json_response(schemas.Fault(error="The server failed. Its log says why."), status=500)

@@ -1,7 +1,7 @@
 """Checks rows that are given as dicts, in a request's body or to `LoadedModel.predict`.
 
-Each such row may have other keys. This module matches the keys with a model's columns, catches
-typos among them, and limits how much one row may hold.
+The rows need not all have the same keys. This module matches the keys with a model's columns,
+catches typos among them, and limits how much one row may hold.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -14,18 +14,18 @@ from sqlrec_runtime.spec.columns import Crossed
 
 Row = Mapping[str, Any]
 
-MAX_ROW_VALUES = 50_000
+MAX_ROW_VALUES = 50_000  # The most values in one row of a request, as `count_values` counts them
 # A text in a list counts as one more value for so many characters, which cost about as much to look
 # up.
 _CHARACTERS_PER_VALUE = 8
 _TEXT_TYPES = {str, bytes}
 _LIST_TYPES = {list, dict}
-_MAX_QUOTED_CHARACTERS = 60
+_MAX_QUOTED_CHARACTERS = 60  # Of a key that an error repeats
 _KEYS_TO_COMPARE = 50  # Looking for the likeliest typo among more would be slow.
 
 
 def check_keys(rows: Sequence[Row], columns: Sequence[str]) -> None:
-    """Raises a RequestError if a row seems to misspell a column, or if no row has some column.
+    """Raises a RequestError if a row seems to misspell a column, or a column is in no row.
 
     A row may leave a column out to mean NULL, or have further keys. Both at once is taken for a typo.
     """

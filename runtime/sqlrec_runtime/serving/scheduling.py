@@ -1,4 +1,4 @@
-"""Shares the cores among a worker's requests, so that a heavy one never holds up a plain one.
+"""Shares the cores among a worker's requests, so that quick ones need not wait for heavy ones.
 
 A request has a thread, but only the first few in a lane may run. A request starts in the quick
 lane, where it takes turns with the others. When it has used its share of CPU time there, it moves
@@ -21,12 +21,12 @@ from sqlrec_runtime.parallel import THREADS
 
 Output = TypeVar("Output")
 
-# These two are CPU time, so a busy machine does not make a plain request count as heavy.
+# These two are CPU time, so a busy machine does not make a quick request count as heavy.
 _TURN_SECONDS = 0.02  # After this, a request goes to the back of the quick lane.
 _QUICK_SECONDS = 0.1  # After this much in all, it moves to the slow lane.
 # The most time for a request on the event loop, which answers no other meanwhile
 _INLINE_SECONDS = 0.003
-_REMEMBERED_ROUTES = 1000
+_REMEMBERED_ROUTES = 1000  # `QuickRoutes` forgets all routes when it has this many.
 
 
 class Dropped(Exception):
@@ -119,7 +119,7 @@ class Turn:
         self._leave()
         self.has_waited = True
         started = time.monotonic()
-        with paced_by(None):
+        with paced_by(pacer=None):
             yield
         self._deadline += time.monotonic() - started
         self._enter(lane)
@@ -183,7 +183,8 @@ class InlineTurn:
 class QuickRoutes:
     """The routes whose last plain request was quick, so that their next may run on the event loop.
 
-    A route is an endpoint with a model's name.
+    A route is an endpoint with a model's name. A plain request asks for a short list, with no
+    options, context or ranker.
     """
 
     def __init__(self) -> None:

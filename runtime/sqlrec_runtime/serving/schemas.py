@@ -9,9 +9,10 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-MAX_INSTANCES = 10_000
+# Limits on one request, which is refused beyond them
+MAX_INSTANCES = 10_000  # Rows to score
 MAX_EVENTS = 10_000
-MAX_IDS = 100_000
+MAX_IDS = 100_000  # In each of history, recent, exclude and items
 MAX_CONTEXT_KEYS = 1000
 MAX_ID_CHARACTERS = 10_000
 

@@ -19,12 +19,12 @@ from sqlrec_runtime.data.values import plain
 from sqlrec_runtime.pacing import give_way
 
 _ROWS_AT_A_TIME = 8192
-_MAX_WORDS = 12
+_MAX_WORDS = 12  # Further words of the typed text are ignored, as are further characters.
 _MAX_CHARACTERS = 200
-_SAMPLED_ITEMS = 1000
-_SAMPLED_FOR_IMAGES = 20
-_NOT_A_LETTER = r"[^\pL\pN]"
-_ADDRESS = r"^\s*(https?:|data:|//)"
+_SAMPLED_ITEMS = 1000  # About how many rows are read to guess the title's column
+_SAMPLED_FOR_IMAGES = 20  # The rows that are read to tell whether a column holds images
+_NOT_A_LETTER = r"[^\pL\pN]"  # Neither a letter nor a digit, in Arrow's syntax
+_ADDRESS = r"^\s*(https?:|data:|//)"  # The start of a web address
 _NAMES_A_TITLE = re.compile(r"((item|product|article|movie|display)[ _]?)?(title|name)", re.I)
 _MAY_NAME_A_TITLE = re.compile("title|name|headline", re.I)
 

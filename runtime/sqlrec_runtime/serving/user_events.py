@@ -77,9 +77,11 @@ class UserEventReader:
         items: list[object] = []
         if args.kinds:
             events = [*_named_events(args, "history"), *_named_events(args, "recent")]
-            added = self.live_history.added([], events, None)
+            added = self.live_history.added(live=[], recent=events, stored=None)
             if added is not None:
-                return replace(reader.queries_adding(row, None, added), is_given=np.ones(1, bool))
+                return replace(
+                    reader.queries_adding(row, stored=None, added=added), is_given=np.ones(1, bool)
+                )
         else:
             items = [*(args.history or ()), *(args.recent or ())]
         return reader.queries(row, listed_history(table_of_ids(self._item_names, items, "item")))

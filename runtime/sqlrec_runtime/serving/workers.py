@@ -86,7 +86,7 @@ class _Workers:
         text = f"A worker ended with the code {ended.exitcode}, and another starts."
         emit(Notice(text, warning=True))
         try:
-            self.start(1)
+            self.start(count=1)
         except Error as error:  # The other workers go on. This one ends, and so is replaced again.
             emit(Notice(str(error), warning=True))
             time.sleep(1)
@@ -149,7 +149,7 @@ def _run_worker(
     experiments = ExperimentFollower(settings, registry, hub, live)
     if live is not None:  # Only now, since the experiments say which old rows must stay.
         live.start_upkeep(settings.live_days)
-    threadpool_limits(1, "blas")  # Requests run side by side instead.
+    threadpool_limits(limits=1, user_api="blas")  # Requests run side by side instead.
     config = uvicorn.Config(
         application(settings, registry, experiments, hub, live),
         http=LimitedConnection,
@@ -159,7 +159,7 @@ def _run_worker(
         ws="none",
         proxy_headers=False,
         server_header=False,
-        timeout_keep_alive=75,
+        timeout_keep_alive=75,  # Seconds for which an idle connection stays open
         timeout_graceful_shutdown=_FINISH_SECONDS,
     )
     server = uvicorn.Server(config)

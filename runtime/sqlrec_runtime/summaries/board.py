@@ -21,12 +21,13 @@ import msgspec
 from sqlrec_runtime.summaries.questions import Locations, Question, SummaryUpdate
 
 _MAX_KEPT = 100  # Questions whose latest summaries are cached
+# Questions that the summarizer has at once. A further one must be asked again.
 _MAX_IN_PROGRESS = 12
 # A summary is made again only on request, and after a pause this many times as long as it took.
 _REST_FACTOR = 4
 _LEAST_REST_SECONDS = 2.0
 _MOST_REST_SECONDS = 60.0
-_OUTDATED_SECONDS = 600.0  # Yesterday's figures must not be taken for today's.
+_OUTDATED_SECONDS = 600.0  # An older summary is dropped, so that nobody takes it for a current one.
 _ENDED = "The process that adds up the live store has ended. Is there enough memory?"
 
 
@@ -152,7 +153,7 @@ class Board:
 
 
 def _summarize(locations: Locations, server: Connection, load: Connection) -> None:
-    # Only that process needs DuckDB and SciPy.
+    # The import is here, since only the summarizer's process needs DuckDB and SciPy.
     from sqlrec_runtime.summaries.summarizer import summarize
 
     summarize(locations, server, load)

@@ -17,12 +17,12 @@ from sqlrec_runtime.store.arrays import map_table
 from sqlrec_runtime.store.store import open_store
 from sqlrec_runtime.summaries.questions import Locations
 
-_STORED_ITEMS = "events/items.arrow"
-_MAX_CACHED = 8
+_STORED_ITEMS = "events/items.arrow"  # The file in which a version keeps its training's items
+_MAX_CACHED = 8  # Versions whose ids are cached. A full cache is emptied.
 
 
 class Catalogues:
-    """Reads versions' item ids, and caches the latest few sets."""
+    """Reads versions' item ids, and caches a few sets of them."""
 
     def __init__(self, locations: Locations) -> None:
         self._locations = locations

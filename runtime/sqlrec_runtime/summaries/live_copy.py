@@ -196,7 +196,7 @@ class LiveCopy:
         """Asks the store for the block's contents, and removes the copy if they have changed."""
         query = f"SELECT count(*), {_TABLES[block.table].extreme_times} FROM {block.source}"
         ((count, *times),) = self.store.database.rows(query)
-        block.in_store = _Contents(count, min(times), max(times)) if count else _Contents(0)
+        block.in_store = _Contents(count, min(times), max(times)) if count else _Contents(rows=0)
         block.needs_check = False
         if block.in_store != block.in_file or not block.file.exists():
             block.remove_files()

@@ -25,8 +25,8 @@ from sqlrec_runtime.summaries.live_copy import LiveCopy
 from sqlrec_runtime.summaries.periods import HOUR, MINUTE
 from sqlrec_runtime.summaries.questions import ExperimentQuestion
 
-_MAX_LOOKS = 14
-_MAX_CACHED_LOOKS = 1000
+_MAX_LOOKS = 14  # The most points in one experiment's chart
+_MAX_CACHED_LOOKS = 1000  # Of all experiments together
 # The possible intervals between looks. Each is a multiple of the one before, so a longer experiment
 # keeps some of its earlier looks.
 _STEPS = (
@@ -89,7 +89,7 @@ class Looks:
         for time, key in keys.items():
             if key not in self._cache:
                 stopped_then = experiment.model_copy(update={"stopped": time})
-                self._cache[key] = _look_of(time, self._compare(stopped_then, None))
+                self._cache[key] = _look_of(time, self._compare(stopped_then, version_now=None))
                 yield results()
 
     def _compare(self, experiment: Experiment, version_now: int | None) -> Comparison:

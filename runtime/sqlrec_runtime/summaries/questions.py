@@ -1,6 +1,7 @@
 """The messages between a server and its summarizer, the process that computes the console's figures.
 
-The server sends a question about the live store, and gets updates back until one is the last.
+The server sends a question about the live store, and gets each `SummaryUpdate` back until one is
+the last. The live store is the database of users' events and logged lists.
 """
 
 from pathlib import Path

@@ -74,8 +74,8 @@ class _Summarizer:
             if self._server.poll(pause):
                 self._add_job(self._server.recv())
             elif self._jobs:
-                # The job that has had the least time goes next, so a long one never holds up a
-                # short one.
+                # The job that has had the least time goes next, so a short one does not wait for a
+                # long one to finish.
                 self._advance(min(self._jobs, key=lambda job: job.seconds))
             else:
                 next_upkeep = time.monotonic() + next(upkeep)
@@ -111,7 +111,7 @@ class _Summarizer:
     def _upkeep(self) -> Iterator[float]:
         """Keeps the whole copy up to date between summaries. Yields the pause before its next step.
 
-        So the morning's first look is quick, and erased rows do not stay in the copy.
+        So the first summary after an idle time is quick, and erased rows do not stay in the copy.
         """
         while True:
             started = time.monotonic()

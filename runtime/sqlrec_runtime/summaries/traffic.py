@@ -20,9 +20,9 @@ from sqlrec_runtime.summaries.live_copy import LiveCopy
 from sqlrec_runtime.summaries.periods import Window
 from sqlrec_runtime.summaries.questions import TrafficQuestion
 
-_SHOWN_KINDS = 5
-_SHOWN_ITEMS = 8
-_SHOWN_VERSIONS = 200
+_SHOWN_KINDS = 5  # The commonest kinds of event get a series each in the chart.
+_SHOWN_ITEMS = 8  # The length of "Most shown"
+_SHOWN_VERSIONS = 200  # The most rows in the table of model versions
 _EARLIER = -1  # The number of the step that stands for the whole earlier window
 _NO_KIND = "no kind"
 _OTHER_KINDS = "other kinds"
@@ -48,8 +48,8 @@ class VersionCounts(Struct):
 class ShownItem(Struct):
     key: str  # Its id, as the live store spells it
     model: str  # One that has listed it
-    shown: int
-    events: int
+    shown: int  # How often it was listed
+    events: int  # All its events in the window, whether or not a list led to them
 
 
 class Coverage(Struct):
@@ -99,7 +99,10 @@ def _log_reaches_back_to(store: LiveStore, time: int) -> bool:
 
 
 def _step_of_a_row(window: Window) -> str:
-    """Returns the SQL for the number of a row's step: _EARLIER in the earlier window, or else NULL."""
+    """Returns the SQL for the number of a row's step, from 0.
+
+    It is _EARLIER for a row in the earlier window, and NULL for one in neither window.
+    """
     earlier = window.earlier
     return f"""CASE
         WHEN time BETWEEN {window.since} AND {window.until} THEN (time - {window.since}) // {window.step}

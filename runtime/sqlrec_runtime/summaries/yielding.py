@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-_LOW_PRIORITY = 5
+_LOW_PRIORITY = 5  # Both are values of nice, where a higher one means a lower priority.
 _LOWEST_PRIORITY = 19
 _REST_FACTOR = 15  # Seconds of rest for each second of work, while the server is fully busy
 # The longest single sleep, so that a long rest ends soon after the server has become idle
@@ -21,7 +21,7 @@ def lower_priority(to_the_lowest: bool) -> None:
     niceness = _LOWEST_PRIORITY if to_the_lowest else _LOW_PRIORITY
     os.nice(max(0, niceness - os.nice(0)))
     if to_the_lowest and hasattr(os, "SCHED_IDLE"):
-        # However nice it is, Linux would otherwise let it finish its turn while a list waits.
+        # At any nice value, Linux would let this process end its time slice while a request waits.
         with suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 
@@ -40,7 +40,7 @@ class Throttle:
         self._cpu_at_last_rest = time.process_time()
 
     def rest(self) -> None:
-        """Throttle for the work since the last call, in step with how busy the server is meanwhile."""
+        """Sleeps in proportion to the work since the last call, and to how busy the server is."""
         longest = _REST_FACTOR * (time.process_time() - self._cpu_at_last_rest)
         rested = 0.0
         while True:

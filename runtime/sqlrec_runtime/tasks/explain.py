@@ -1,8 +1,8 @@
 """The task of TO EXPLAIN, which shows how much each input matters to a stored model.
 
-For a model of rows there are three methods: shuffling each column (the default), each row's SHAP
-contributions, and a tree model's counts of splits. A Recommender instead reports the importance of
-its *signals*, the statistics of events by which it orders candidates.
+For a model that scores rows there are three methods: shuffling each column (the default), each
+row's SHAP contributions, and a tree model's counts of splits. A Recommender instead reports the
+importance of its *signals*, the statistics of events by which it orders candidates.
 """
 
 from collections.abc import Mapping
@@ -39,8 +39,8 @@ from sqlrec_runtime.store.stored import StoredModel
 from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.lists.clauses import open_list_model
 
-_SHUFFLED_ROWS = 20_000
-_PLOTTED_ROWS = 500
+_SHUFFLED_ROWS = 20_000  # The most rows on which the columns are shuffled
+_PLOTTED_ROWS = 500  # The most rows in a plot that shows each row's contributions
 _ROWS_AT_A_TIME = 4096
 
 
@@ -124,7 +124,7 @@ def _explain_columns(
     shap = Explainer(loaded, load_background(stored))
     if explainer == SPLIT_COUNTS:
         assert isinstance(loaded, CountsSplits)
-        splits = loaded.split_totals("weight")
+        splits = loaded.split_totals("weight")  # XGBoost's word for the count of splits
         gains = loaded.split_totals("total_gain") / np.maximum(splits, 1e-9)
         measure = "Splits"
         importance = splits
@@ -163,7 +163,7 @@ def _shuffle_columns(model: Scorer, dataset: Dataset, column: str | None) -> tup
     if label.task == "retrieval" or label.is_unsupervised:
         pass  # A row has no loss by itself, so the change in scores is measured.
     elif column is not None or all(map(dataset.columns.find, label.columns)):
-        targets = read_targets(dataset, replace(label, column=column or label.column), None)
+        targets = read_targets(dataset, replace(label, column=column or label.column), weight=None)
         labels = targets.labels
         rows = targets.labelled()
     else:

@@ -35,9 +35,10 @@ class Job:
         self.folder = self.program.parent
         # The folder or bucket that holds the job's checkpoints
         self.place = os.environ.get(PLACE_VARIABLE) or str(self.folder)
-        self.is_in_pod = PLACE_VARIABLE in os.environ
+        self.is_in_pod = PLACE_VARIABLE in os.environ  # Whether it runs on Kubernetes or PAI
         self.id = os.environ.get("SQLREC_JOB_ID") or uuid.uuid4().hex
-        # A live session's folder ends with its statement, so checkpoints would serve nobody.
+        # Whether to write checkpoints. A session turns that off for a statement that it waits for,
+        # since it removes the folder afterwards.
         self.resumable = os.environ.get("SQLREC_RESUMABLE") != "0"
 
     def store(self, location: str) -> ModelStore:

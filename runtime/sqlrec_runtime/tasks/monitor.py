@@ -4,9 +4,10 @@ A stored model has a *reference*: a histogram of each column and of its predicti
 counts the new rows into the same bins, and compares the two by the population stability index
 (PSI). With monitor.by, each *group* of rows is compared separately.
 
-A histogram's last three bins are OTHER, UNSEEN and NULL. OTHER holds the *small ids*, which are too
-rare for a bin each, and are compared in hashed buckets instead. UNSEEN holds the ids that the model
-does not know. A *burst* is how many rows of one id usually come together.
+OTHER, UNSEEN and NULL are -3, -2 and -1, the indexes of a histogram's last three bins. OTHER holds
+the *small ids*, which are too rare for a bin each, and are compared in hashed buckets instead.
+UNSEEN holds the ids that the model does not know. A *burst* is how many rows of one id usually come
+together. A *presence* histogram tells only NULL from other values.
 """
 
 from collections.abc import Mapping
@@ -43,6 +44,7 @@ from sqlrec_runtime.spec.options.verbs import MonitorOptions
 from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.lists.clauses import open_list_model
 
+# The output's numeric columns
 _SHARES = dict.fromkeys(("psi", "nulls", "nulls_trained", "unseen"), pa.float64())
 _SCHEMA = pa.schema({"column": pa.string(), **_SHARES, "status": pa.string()})
 # How far the mean prediction must move to count as drift, in standard deviations
@@ -201,7 +203,7 @@ class _ColumnHistogram:
         return self._small_counts.sum(axis=0)
 
     def _has_moved(self, group: int) -> bool:
-        """A further condition for drift, which only predictions have."""
+        """Whether the mean has moved enough for drift. Only predictions have this condition."""
         return True
 
 
@@ -232,16 +234,17 @@ class _PredictionHistogram(_ColumnHistogram):
         super().__init__("prediction", reference.prediction, groups)
         self._learned = reference.learned
         self._sums = np.zeros(groups)
-        self._may_rise = reference.may_rise
+        self._may_rise = reference.may_rise  # If so, only a fall of the mean is drift.
 
     def add(self, groups: np.ndarray, values: np.ndarray, spare: None = None) -> None:  # type: ignore[override]
-        super().add(groups, values, None)
+        super().add(groups, values, spare=None)
         self._sums += np.bincount(groups, np.nan_to_num(values), len(self._sums))
 
     def _has_moved(self, group: int) -> bool:
         """Whether the mean prediction has moved, if the reference is of rows that were learned.
 
-        A model is surer of learned rows than of new ones, so only their means are comparable.
+        A model is surer of learned rows than of new ones, so only their means are comparable. With
+        a reference of held-out rows this is always True, and the histograms alone decide.
         """
         if self._learned is None:
             return True

@@ -17,7 +17,7 @@ from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.spec.values.printed import printed_values
 
 _LONGEST_VALUE = 300  # In characters
-_MAX_VALUES = 40
+_MAX_VALUES = 40  # The most columns on a card, beside its title and image
 _IMAGE_ADDRESS = re.compile(r"https?://|//|data:image/", re.IGNORECASE)
 
 

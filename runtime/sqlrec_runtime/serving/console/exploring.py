@@ -100,7 +100,7 @@ def similar(call: Call) -> Struct:
 
 def find_items(call: Call) -> Struct:
     model = call.model()
-    with lists.hiding_stored_values(model, None):
+    with lists.hiding_stored_values(model, context=None):
         matches = model.search(call.body.text, lists.FOUND_ITEMS)
         keys = [id_text(entry["item"]) for entry in matches]
         return Cards(list(cards_of(model.items, keys, call.settings.image_column).values()))
@@ -108,7 +108,7 @@ def find_items(call: Call) -> Struct:
 
 def cards(call: Call) -> Struct:
     model = call.model()
-    with lists.hiding_stored_values(model, None):
+    with lists.hiding_stored_values(model, context=None):
         cards_by_key = cards_of(model.items, call.body.keys, call.settings.image_column)
     return Cards(list(cards_by_key.values()))
 

@@ -19,7 +19,7 @@ from sqlrec_runtime.spec.values.printed import printed_values, python_values
 from sqlrec_runtime.store.arrays import map_table
 from sqlrec_runtime.store.stored import StoredModel
 
-_SAMPLED_ROWS = 32
+_SAMPLED_ROWS = 32  # The rows from which a field's example and suggestions are taken
 _MAX_SUGGESTIONS = 12
 
 FieldType = Literal["integer", "number", "boolean", "date", "timestamp", "json", "text"]

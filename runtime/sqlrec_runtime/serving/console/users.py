@@ -24,9 +24,9 @@ from sqlrec_runtime.serving.list_args import table_of_ids
 from sqlrec_runtime.serving.loaded import LoadedModel
 from sqlrec_runtime.serving.searching import best_matches
 
-_FOUND_USERS = 8
-_SHOWN_EVENTS = 100
-_RANDOM_TRIES = 20
+_FOUND_USERS = 8  # The most matches that a search returns
+_SHOWN_EVENTS = 100  # The most events of one user's history that the page gets
+_RANDOM_TRIES = 20  # How many users are drawn in search of one who has events
 
 
 class User(Struct):
@@ -63,7 +63,9 @@ def find_users(call: Call) -> Struct:
     log = _log_with_users(model)
     if log is None:
         return Users([])
-    matches = best_matches(log.users.table, log.users.names, None, call.body.text, _FOUND_USERS)
+    matches = best_matches(
+        log.users.table, log.users.names, title=None, text=call.body.text, count=_FOUND_USERS
+    )
     return Users(_stored_users(log, matches))
 
 

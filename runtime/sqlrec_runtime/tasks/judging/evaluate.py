@@ -2,7 +2,7 @@
 
 A model that scores rows is measured by its predictions. A model that recommends is measured by its
 lists, in which the query's rows are the items that each user wanted. A *segment* is the rows with
-one value of validation.segment.
+one value of validation.segment, and a *part* is the indexes of one segment's rows.
 """
 
 from collections.abc import Mapping, Sequence
@@ -119,7 +119,7 @@ def evaluate(
 
 
 class _Evaluation:
-    """Measures one model. Its methods return a result for each segment."""
+    """Measures one model. `rows` and `lists` return a result for each segment."""
 
     def __init__(self, dataset: Dataset, label: Label, settings: IntervalOptions) -> None:
         self._dataset = dataset
@@ -152,7 +152,7 @@ class _Evaluation:
                     part_targets,
                     names,
                     losses[part],
-                    len(parts) > 1,
+                    quiet=len(parts) > 1,  # A small segment often has an undefined metric.
                 )
                 if settings.interval:
                     intervals = {
@@ -183,7 +183,7 @@ class _Evaluation:
         settings = self._settings
         table = self._dataset.table()
         default_metrics = None if shows_loss else LIST_METRICS
-        names = metrics_for(self._label, settings.metrics or default_metrics, None)
+        names = metrics_for(self._label, settings.metrics or default_metrics, group=None)
         rows, parts = self._segments(model, liked)
         clauses = clauses_for_measuring(model, models, clauses, table.take(rows))
         group = [settings.group] if settings.group else None
@@ -208,7 +208,9 @@ class _Evaluation:
     def _targets(self, model: RowModel) -> Targets:
         features = model.stored.metadata.features
         group = self._settings.group
-        return targets_of(self._dataset, self._label, features, None, group, model.id_rule)
+        return targets_of(
+            self._dataset, self._label, features, weight=None, group=group, id_rule=model.id_rule
+        )
 
     def _segments(self, model: ListModel, rows: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         """Returns the rows within validation.steps, and each segment's indexes into them."""
@@ -222,7 +224,7 @@ class _Evaluation:
     def _interval(
         self, name: str, objective: Objective, outputs: np.ndarray, targets: Targets
     ) -> tuple[float, float] | None:
-        """A metric's 95% bootstrap interval, or None if there is only one unit to resample."""
+        """A metric's 95% bootstrap interval, or None if there is only one row or group to draw."""
         _, metric, index = resolve_comparison_metric(self._label, name, self._settings.group)
         label_targets = targets.of_part(self._label, index)
         rows = label_targets.labelled()

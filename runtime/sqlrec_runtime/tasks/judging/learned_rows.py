@@ -1,6 +1,7 @@
 """Detects that TO EVALUATE or TO PROMOTE measures a model on rows that it was trained on.
 
-Metrics on such rows say nothing about new ones, so they must not decide a promotion.
+Metrics on such rows say nothing about new ones. So the user is warned, and a promotion is refused
+where the overlap is certain.
 """
 
 import numpy as np

@@ -1,7 +1,8 @@
 """The task of TO PROMOTE, which decides whether a candidate version should take over an alias.
 
 The candidate and the alias's current version are measured on the same rows. The candidate wins if
-the bootstrap interval of its gain lies above promote.min_gain. The caller moves the alias.
+the bootstrap interval of its gain lies above promote.min_gain. If the alias has no version yet,
+the candidate wins at once. The caller moves the alias.
 """
 
 import warnings
@@ -43,7 +44,7 @@ from sqlrec_runtime.tasks.lists.clauses import (
 class _Measures(NamedTuple):
     each: list[Reweighed]  # For each model: its metric, given how often each unit is drawn
     units: int  # The rows, users or groups that are resampled
-    rows: int
+    rows: int  # The rows that one resample measures, which limits how many resamples are drawn
 
 
 @task
@@ -128,7 +129,12 @@ def _measure_by_rows(
     """Measures each model's predictions for the label at `index`."""
     label = models[0].scorer.objective.label
     targets = targets_of(
-        dataset, label, models[0].scorer.encoder.features, None, group, models[0].id_rule
+        dataset,
+        label,
+        models[0].scorer.encoder.features,
+        weight=None,
+        group=group,
+        id_rule=models[0].id_rule,
     )
     label_targets = targets.of_part(label, index)
     rows = label_targets.labelled()

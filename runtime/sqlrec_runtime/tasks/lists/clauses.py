@@ -2,7 +2,8 @@
 
 The *clauses* of a statement are FROM (the items to choose from), GIVEN (users' events), EXCEPT
 (pairs to leave out), THEN (a model that ranks again) and the recommend.* rules. A model's *log* is
-the items and the users' events that it stores.
+the items and the users' events that it stores. The *goal* is the kind of event that it predicts,
+such as a purchase.
 """
 
 from collections.abc import Mapping, Sequence
@@ -41,7 +42,7 @@ def open_list_model(store: str, model: str, label: str | None = None) -> ListMod
 def read_clauses(job: Job, verb: str, options: Mapping[str, Any], *files: str | None) -> Clauses:
     """Reads a statement's clauses.
 
-    `files` are those of FROM, GIVEN and EXCEPT, or None for each absent.
+    `files` are the Parquet files of FROM, GIVEN and EXCEPT, with None for a clause that is absent.
     """
     items, given, seen = (None if f is None else Dataset(job.folder / f).table() for f in files)
     settings = statement_settings(verb, RecommendOptions, options)

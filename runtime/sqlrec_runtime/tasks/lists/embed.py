@@ -40,6 +40,7 @@ def embed(
     settings = statement_settings("EMBED", EmbedOptions, options)
     loaded = open_list_model(store, model)
     dataset = Dataset(job.folder / data)
+    # Either "user" or "item"
     side = embedded_side(loaded.stored.metadata, dataset.columns, settings.side)
     schema = pa.schema({column: pa.list_(pa.float32())})
     meter = Meter("Embedding", dataset.rows)
@@ -47,7 +48,7 @@ def embed(
     with pq.ParquetWriter(job.folder / output, schema) as writer:
         for batch in _batches(dataset):
             vectors = loaded.vectors(pa.table(batch), side).astype(np.float32)
-            is_missing = np.isnan(vectors[:, 0])
+            is_missing = np.isnan(vectors[:, 0])  # A missing vector is all NaN.
             starts = np.concatenate([[0], np.cumsum(~is_missing)]) * vectors.shape[1]
             lists = pa.ListArray.from_arrays(
                 starts, vectors[~is_missing].ravel(), mask=pa.array(is_missing)

@@ -43,10 +43,11 @@ from sqlrec_runtime.tasks.lists.clauses import open_list_model, open_ranker
 from sqlrec_runtime.tasks.lists.details import ListDetails
 from sqlrec_runtime.tasks.scoring.scoring_pool import ScoringPool, pinned_version
 
+# The files of the users' columns, the items' columns and the scores
 OUTPUTS = ("users_out.parquet", "items_out.parquet", "scores.parquet")
 _SCORES = pa.schema({"score": pa.float64(), "rank": pa.int64()})
 _GROUP_ROWS = 100_000  # About how many result rows are written at a time
-_SHARES_FOR_A_WORKER = 8
+_SHARES_FOR_A_WORKER = 8  # Several shares each keep all processes busy until near the end.
 
 
 @task
@@ -127,7 +128,7 @@ class ListMaker:
     `users` is the schema of the rows that will ask for lists.
     """
 
-    rows_at_a_time = 250_000
+    rows_at_a_time = 250_000  # How many users one of Spark's executors gathers for a call
 
     def __init__(
         self,
@@ -168,7 +169,7 @@ class ListMaker:
             _warn_of_indistinguishable_items(items, loaded.scorer.encoder.columns)
         self._lists = StatementLists(loaded, clauses, users, similar)
         self._items = self._lists.listed
-        self._unlisted = 0
+        self._unlisted = 0  # The count of users whose list is empty
         detail_options = statement_settings("RECOMMEND", DetailOptions, options)
         self._pipeline = self._lists.pipeline
         explore_options = statement_settings("RECOMMEND", ExploreOptions, options)
@@ -180,7 +181,7 @@ class ListMaker:
         self._details = ListDetails(loaded, self._pipeline, detail_options, similar)
         scores = pa.schema([*_SCORES, *self._details.schema])
         self.schemas = users, self._items.schema, scores
-        self.added = pa.schema([*self._items.schema, *scores])
+        self.added = pa.schema([*self._items.schema, *scores])  # The columns after the user's own
 
     def batch_size(self) -> int:
         return self._pipeline.source.batch_size
@@ -190,7 +191,7 @@ class ListMaker:
     ) -> Iterator[tuple[pa.Table, pa.Table, pa.Table]]:
         """Yields the users' columns, the items' columns and the scores, as tables that line up.
 
-        `advance` is called with the number of users after each batch.
+        `advance` is called with the number of users after each batch. Its default does nothing.
         """
         waiting: list[Candidates] = []
         details: list[pa.Table] = []

@@ -33,6 +33,7 @@ _WIDER = {
     pa.float16(): pa.float32(),
     pa.large_binary(): pa.binary(),
 }
+# These Arrow types reach Spark as they are. One that has no counterpart there becomes text.
 _SPARK_TYPE_TESTS = (
     pa.types.is_boolean,
     pa.types.is_signed_integer,
@@ -114,7 +115,7 @@ def report(
     yield pa.record_batch({"answer": pa.array(notices, pa.binary())})
 
 
-@lru_cache(1)  # Spark keeps a Python worker from one task to the next.
+@lru_cache(maxsize=1)  # Spark keeps a Python worker from one task to the next.
 def _loaded(order: Order) -> tuple[AddsColumns, list[events.Update]]:
     """Loads the model, and returns it with the updates that loading emitted."""
     if order.version != __version__:
@@ -130,6 +131,7 @@ def _loaded(order: Order) -> tuple[AddsColumns, list[events.Update]]:
 
 @contextmanager
 def _marking_errors() -> Iterator[None]:
+    """Turns a user's Error into one whose message the driver can find by MESSAGE_MARK."""
     try:
         yield
     except Error as error:

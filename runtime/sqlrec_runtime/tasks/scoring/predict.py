@@ -61,6 +61,7 @@ def predict(
     settings = statement_settings("PREDICT", PredictOptions, options)
     source = job.folder / data
     target = job.folder / output
+    # A name without a suffix is a folder of parts, unless it is a file already.
     is_in_parts = not (source.suffix or source.is_file() or target.suffix)
     workers = settings.num_workers or 1
     model = model if workers == 1 else pinned_version(store, model)
@@ -110,7 +111,7 @@ class Predictor:
     row's pair of a user and an item instead.
     """
 
-    rows_at_a_time = 30_000
+    rows_at_a_time = 30_000  # How many rows one of Spark's executors gathers for a call
 
     def __init__(self, store: str, model: str, column: str, options: Mapping[str, object]) -> None:
         self._settings = statement_settings("PREDICT", PredictOptions, options)
@@ -179,7 +180,9 @@ class Predictor:
     def _scored(self, batch: Batch) -> pa.Table:
         assert self._scorer is not None
         size = self._settings.batch_size
-        return pa.concat_tables(self._scorer.in_batches(Encoded.of(batch), self._table, None, size))
+        return pa.concat_tables(
+            self._scorer.in_batches(Encoded.of(batch), self._table, batch_size=size)
+        )
 
     def _table(self, outputs: np.ndarray) -> pa.Table:
         assert self._scorer is not None

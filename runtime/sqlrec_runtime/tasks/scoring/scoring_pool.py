@@ -186,7 +186,7 @@ def _serve(pipe: Connection) -> None:
 
 
 def _exit_with_parent() -> None:
-    os.read(0, 1)
+    os.read(0, 1)  # Nothing is ever written to stdin, so this returns only when it closes.
     os._exit(0)
 
 

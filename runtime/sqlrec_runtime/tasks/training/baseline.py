@@ -15,6 +15,7 @@ from sqlrec_runtime.spec.metadata import Baselines
 from sqlrec_runtime.spec.models.validation_policy import validation_policy
 
 _OUTLYING = 5.0  # Scaled numbers are clipped at this many standard deviations.
+_SAMPLED_ROWS = 100_000  # The rows from which each column's mean and deviation are taken
 
 
 def compare_with_linear(training: Training, fitted: Fitted, metrics: dict[str, Any]) -> Baselines:
@@ -55,9 +56,9 @@ def _with_scaled_numbers(*parts: Examples) -> list[Examples]:
     Trees take their numbers unscaled and with NULLs, which a linear model cannot.
     """
     batches = [part.data.take(part.rows) for part in parts]
-    sample = np.ma.masked_invalid(batches[0].numbers[:100_000].astype(np.float64))
+    sample = np.ma.masked_invalid(batches[0].numbers[:_SAMPLED_ROWS].astype(np.float64))
     center = sample.mean(axis=0).filled(0)
-    spread = sample.std(axis=0).filled(1) + 1e-30
+    spread = sample.std(axis=0).filled(1) + 1e-30  # A constant column must not divide by 0.
     for batch in batches:
         scaled = np.nan_to_num((batch.numbers - center) / spread)
         batch.numbers[:] = scaled.clip(-_OUTLYING, _OUTLYING)

@@ -208,7 +208,11 @@ class EventFitting(Fitting[EventFit]):
 
 
 def _model_to_refresh(family: EventFamily, base: StoredModel, log: EventLog) -> EventModel:
-    """Loads the base's model, after checking that its times and the log's are of one kind."""
+    """Loads the base's model.
+
+    Raises an Error if the times are dates in one of the base and the log, and a mere order in the
+    other.
+    """
     before = base.metadata.events
     assert before is not None
     if before.has_baskets and (before.day is None) != (log.columns.day is None):

@@ -2,7 +2,10 @@
 
 An *event* is one interaction of a user with an item, and a *log* is all users' events. The held-out
 events are the *wanted* ones, which good lists should contain. A *repeat* is an event on an item
-that the user already had. Every choice is reported to the user as a notice.
+that the user already had. The choice is reported to the user as a notice.
+
+Where events have kinds, the *goal* is the kind to predict, such as a purchase, and *evidence* is a
+kind that may lead to it, such as a view. A *basket* is one user's events at one time.
 """
 
 from typing import NamedTuple
@@ -32,10 +35,10 @@ from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.tasks.training.fitting import Metrics
 
 # Validation may score all items for each user, so on a large log it takes a sample of the users.
-_VALIDATED_SCORES = 2**28
+_VALIDATED_SCORES = 2**28  # Users times items
 _VALIDATED_USERS = (3000, 25_000)  # The least and the most users in that sample
 _MANY_REPEATS = 0.2  # From this share of repeats on, model.repeat is suggested.
-_USERS_FOR_AN_INTERVAL = 30
+_USERS_FOR_AN_INTERVAL = 30  # With fewer held-out users, no interval of the gain is given.
 _NORMAL_95 = 1.96  # The standard errors on each side of a 95% interval
 
 
@@ -75,6 +78,7 @@ def hold_out(
         emit(Notice(text, warning=True))
         return None
     held_out = HeldOut.of_split(logged, split)
+    # A sample has only about `max_users` users, so a count near that limit means one was drawn.
     sample = ", a sample of them all" if len(held_out) > 0.9 * max_users else ""
     emit(Notice(f"Validating on {split.title}: {_size_of(held_out)}{sample}."))
     day = log.columns.day
@@ -97,7 +101,7 @@ def report_kinds(log: EventLog) -> None:
     """Tells the user the weight of each kind of event that counts as evidence."""
     evidence = [kind for kind in log.columns.kinds if kind.role == "evidence"]
     if evidence:
-        weights = listing((f"{kind.name} {kind.weight:.3g}" for kind in evidence), 20)
+        weights = listing((f"{kind.name} {kind.weight:.3g}" for kind in evidence), limit=20)
         emit(Notice(f"Evidence is weighed by how often it leads to the goal: {weights}."))
 
 
@@ -163,7 +167,7 @@ def _on_selected(
     held_out = held_out.sample(max_users or len(held_out))
     emit(Notice(f"Validating on validation.select: {_size_of(held_out)}."))
     _report_repeats(log, held_out.share_of_repeats, "count as misses")
-    return Validation(held_out, training, None)
+    return Validation(held_out, training, split=None)
 
 
 def _size_of(held_out: HeldOut) -> str:

@@ -51,7 +51,8 @@ from sqlrec_runtime.tasks.training.tower_fitting import TowerFitting
 if TYPE_CHECKING:
     from sqlrec_runtime.recommending.signals.for_rankers import RankerSignals
 
-_HELD_SHARE = 0.2
+_HELD_SHARE = 0.2  # The share that is held out of the first stage's copy, if no period of time is
+# The train.* options that a copy of a two-tower first stage takes from the original
 _COPIED_TRAIN_OPTIONS = (
     "train.epoch",
     "train.max_steps",
@@ -97,7 +98,7 @@ def examples_among_candidates(
         model = _refit_without_wanted(recipe, model, events, split, log_indexes)
         follows_now = split.period is not None
     items = _with_first_stage_items(events.item_ids, model)
-    signals = _signals_of(model, follows_now) if reads_signals else None
+    signals = _signals_of(model, with_clock=follows_now) if reads_signals else None
     count = settings.negatives.negatives or 1
     return items, _examples(model, events, items, wanted, count, signals, random)
 
@@ -229,7 +230,7 @@ def _fit_towers(recipe: Recipe, model: RowModel, rows: pa.Table) -> ListModel:
         pq.write_table(rows, path)
         dataset = Dataset(path)
         training = Training(metadata.features, label, settings, Path(folder))
-        fitting = TowerFitting(copy, family, training, [copy.read(dataset, settings)], None)
+        fitting = TowerFitting(copy, family, training, [copy.read(dataset, settings)], journal=None)
         scorer = fitting.fit(settings).fitted.scorer
         copy.keep_events(dataset, settings)
     return RowModel(model.stored, scorer, log=copy.log)
@@ -274,6 +275,7 @@ def _examples(
     present = filter(None, map(ColumnNames(events.rows.column_names).find, user_columns))
     user_rows = events.rows.select(list(dict.fromkeys(present))).take(rows[firsts])
     lists = StatementLists(model, Clauses(), user_rows.schema)
+    # A place is an item's position among the first stage's items. Padding is -1, and gets NO_ITEM.
     numbers_of_places = np.append(items.numbers(lists.items.rows), NO_ITEM)
     # Where lists hold repeats, an own item that the user did not take again is a rival too.
     is_no_rival = wanted if lists.history.repeat else events.is_positive
@@ -323,6 +325,7 @@ def _draw_rivals(
     marks the candidates that may be drawn.
     """
     # A list's hits take turns from one shuffle of its candidates, so that none is drawn twice.
+    # Random keys are under 1, so the key 2 puts the candidates that are not open last.
     shuffled = np.argsort(np.where(is_open, random.random(is_open.shape), 2), axis=1)
     hits_before = np.arange(len(hit_lists)) - np.searchsorted(hit_lists, hit_lists)
     turns = hits_before[:, None] * count + np.arange(count)

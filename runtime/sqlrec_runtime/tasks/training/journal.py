@@ -63,7 +63,10 @@ class Journal:
 
 
 def _digests(job: Job, inputs: list[str]) -> list[str]:
-    """Two SHA-256 digests: of the program with each input's last 64 KiB, and of the whole inputs."""
+    """Two SHA-256 digests: of the program with each input's last 64 KiB, and of the whole inputs.
+
+    The first keeps that form so that a journal of the first release still matches.
+    """
     ends = hashlib.sha256(job.program.read_bytes())
     whole = hashlib.sha256()
     files = [file for name in inputs for file in _files(job.folder / name)]
@@ -77,7 +80,7 @@ def _digests(job: Job, inputs: list[str]) -> list[str]:
 
 
 def _files(stage: Path) -> list[Path]:
-    """The local files to hash for one input.
+    """The local files to hash for one input, which is a Parquet file or a folder of parts.
 
     A file in a bucket is written once, under a new random name, so the index that lists it is
     enough.

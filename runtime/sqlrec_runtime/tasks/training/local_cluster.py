@@ -25,7 +25,7 @@ from sqlrec_runtime.store.stored import StoredModel
 from sqlrec_runtime.tasks.job import MIRRORS_VARIABLE
 from sqlrec_runtime.tasks.training.recipe import Recipe
 
-_RESOURCES = ("_cpu", "_gpu", "_memory")
+_RESOURCES = ("_cpu", "_gpu", "_memory")  # Endings of the options that ask for hardware
 
 
 def train_on_local_cluster(
@@ -49,8 +49,9 @@ def train_on_local_cluster(
     }
     if base is not None and base.is_remote:
         mirror.copy_into(mirrors[base.blobs.location], base)
-    for stage in job.folder.glob("*.parquet"):
+    for stage in job.folder.glob("*.parquet"):  # An input may have parts in a bucket.
         fetch_parts(stage)
+    # Without a network, the processes have no use for the stores' settings or for a proxy.
     hidden_variables = {
         *store_variables(),
         PLACE_VARIABLE,
@@ -105,7 +106,10 @@ def _commit(
 
 
 def _supervised(orders: dict[str, Any], environment: dict[str, str]) -> dict[str, Any]:
-    """Runs the supervisor with these orders, passes on its updates, and returns its result."""
+    """Runs the supervisor, passes on its progress updates, and returns its result.
+
+    `orders` say which program to run, on how many processes, and how often they may restart.
+    """
     reading, writing = os.pipe()
     command = [sys.executable, "-P", "-m", "sqlrec_runtime.cluster", str(writing)]
     log = None if os.environ.get("SQLREC_DEBUG") else subprocess.DEVNULL

@@ -2,7 +2,8 @@
 
 A negative is a positive row with another item in it. Items are drawn by popularity, or with
 train.negatives_from among the candidates of a stored model, the *first stage*. A model that learns
-from the result is a *ranker*.
+from the result is a *ranker*. *Signals* are statistics of the first stage's events that it may read
+too. The *goal* is the kind of event that the first stage predicts, such as a purchase.
 """
 
 import uuid
@@ -51,7 +52,7 @@ def with_negatives(
         if not (were_drawn and target.exists()):
             _draw(recipe, settings, Dataset(recipe.job.folder / source), target)
     if journal is not None:
-        journal.note("drawn", True)
+        journal.note("drawn", value=True)
     _add_signal_features(recipe, settings, recipe.job.folder / outputs[0])
     return outputs
 

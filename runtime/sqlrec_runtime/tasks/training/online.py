@@ -93,7 +93,7 @@ def train_online(
     metric_names = metrics_for(label, settings.validation.metrics, settings.validation.group)
     total_rows = sum(result["rows"] for result in results)
     total_steps = start.metadata.steps if start else 0
-    checkpoint_step = learner.clock
+    checkpoint_step = learner.clock  # The count of training steps at the last checkpoint
 
     def save(fitted: Fitted, facts: dict[str, Any]) -> None:
         nonlocal previous
@@ -174,7 +174,7 @@ def train_online(
             checkpoints.note(results)
             if planned is remaining[-1]:
                 break
-            reshapes = team.is_asked_to_reshape()
+            reshapes = team.is_asked_to_reshape()  # Whether the cluster is to change its size
             is_due = checkpoints.is_due(
                 learner.clock - checkpoint_step,
                 options.save_checkpoints_steps,
@@ -209,7 +209,7 @@ def _measure_towers(
     """Measures a two-tower model by the lists that it would serve before it learns this slice."""
     assert recipe.log is not None and latest is not None
     names = validation_policy(settings).metric_names(recipe.label)
-    is_goal = examples.targets.is_barring
+    is_goal = examples.targets.is_barring  # Where events have kinds, those of the predicted kind
     if is_goal is not None:
         examples = examples._replace(rows=examples.rows[is_goal[examples.rows]])
     if not len(examples.rows):

@@ -16,11 +16,12 @@ from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.spec.columns import Label, spelled
 from sqlrec_runtime.spec.events import Notice
 
-# Labels are implausible if the other classes have under this share of their expected rows.
+# Labels are implausible if all classes but the commonest have under this share of the rows that the
+# model expects for them.
 _LEAST_SHARE = 0.01
-# If this many rows are expected, chance gives none only twice in a billion times.
+# At least this many such rows must be expected. Chance then gives none twice in a billion times.
 _LEAST_EXPECTED = 20
-_SAMPLED_ROWS = 4096
+_SAMPLED_ROWS = 4096  # About how many rows each check scores
 # The share by which the loss may rise. Regularization and rounding may cost a little.
 _TOLERATED_RISE = 0.05
 

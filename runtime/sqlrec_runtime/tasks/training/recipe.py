@@ -2,7 +2,7 @@
 
 The *base* is the stored version that a warm start begins from. The *log* is the items and the
 users' events that a recommending model stores. An *attempt* is one run of a job, which may be
-resumed after an interruption.
+resumed after an interruption from the notes in its *journal*.
 """
 
 import platform
@@ -47,7 +47,7 @@ from sqlrec_runtime.tasks.training.journal import Journal
 
 @dataclass
 class Recipe:
-    """What the generated program asks for, and what the training finds out for the metadata."""
+    """Holds the arguments of one training, and collects what goes into its version's metadata."""
 
     job: Job
     features: list[Feature]
@@ -56,21 +56,24 @@ class Recipe:
     name: str  # The name to save under
     started: float = field(default_factory=time.monotonic)
     saved_before: StoredModel | None = None  # The version that an earlier attempt saved
-    time_column: str | None = None
-    date_order: DateOrder | None = None  # Of the time column, if that is text
-    kind_column: str | None = None
-    id_rule: int = ID_RULE  # A warm start keeps that of its base.
+    time_column: str | None = None  # The column that says when each event happened
+    date_order: DateOrder | None = None  # Whether day or month comes first, if times are text
+    kind_column: str | None = None  # The column FOR kind, which says what the user did
+    # The number of the rule by which two spellings are one id. A warm start keeps its base's.
+    id_rule: int = ID_RULE
     id_types: Mapping[str, str] = field(default_factory=dict)  # The SQL types of the id columns
-    sides: Mapping[str, list[str]] = field(default_factory=dict)  # For train.negatives
+    # With train.negatives: the names of the columns FOR user and FOR item, under "user" and "item"
+    sides: Mapping[str, list[str]] = field(default_factory=dict)
     log: EventLog | None = None  # The log to save with the model, if it keeps one
-    stated_dims: list[str] = field(default_factory=list)  # Columns that embedding.dim leaves alone
-    trials: Trials | None = None
-    baselines: Baselines = field(default_factory=dict)
+    # The columns with a stated width of embedding, which a search of embedding.dim does not change
+    stated_dims: list[str] = field(default_factory=list)
+    trials: Trials | None = None  # The settings that a search has tried, with their results
+    baselines: Baselines = field(default_factory=dict)  # Simple models' validation metrics
     statement: str | None = None  # After a search: the statement that trains the best trial
     query_columns: list[str] = field(default_factory=list)  # All the query's columns
     is_interrupted: bool = False  # Whether Ctrl-C has ended the search early
     endings: ExitStack = field(default_factory=ExitStack)  # Cleanups to run after saving
-    _saved_last: StoredModel | None = None
+    _saved_last: StoredModel | None = None  # Online training may save several versions.
     _last_read: tuple[Dataset, TowerEvents] | None = None  # The cache of `tower_events`
 
     def read(self, dataset: Dataset, settings: TrainSettings, is_validation: bool = False) -> Rows:
@@ -241,8 +244,9 @@ class Recipe:
         return sorted({*earlier, *self.query_columns} - used)
 
     def save_unchanged(self, base: StoredModel) -> StoredModel:
-        """Saves a copy of `base` as a new version, so that INTO names a model though nothing was
-        learned.
+        """Saves a copy of `base` as a new version.
+
+        This is for a training that has learned nothing, after which INTO must still name a model.
         """
         emit(Started("Saving"))
         if base.is_rewritten():  # FORGET has replaced its files, so the new ones are copied.
@@ -274,7 +278,11 @@ class Recipe:
 
 
 def _stored_options(settings: TrainSettings) -> dict[str, Any]:
-    """The options for the metadata, without validation.select, which here is only a file's name."""
+    """The options to store in the metadata.
+
+    validation.select is left out. A generated program has the name of a temporary Parquet file in
+    that option, and not the user's query.
+    """
     options = resolved_options(settings)
     return {name: value for name, value in options.items() if name != "validation.select"}
 

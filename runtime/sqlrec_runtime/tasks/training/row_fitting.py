@@ -45,7 +45,7 @@ from sqlrec_runtime.tasks.training.journal import Journal
 from sqlrec_runtime.tasks.training.plausibility import refit_did_harm
 from sqlrec_runtime.tasks.training.recipe import Recipe
 
-_SHOWN_SEGMENTS = 50
+_SHOWN_SEGMENTS = 50  # The most values of validation.segment whose metrics are reported
 
 
 class RowFit(NamedTuple):
@@ -125,7 +125,7 @@ class RowFitting(Fitting[RowFit]):
         training, fitted = fit
         self._encoding = None  # The trials are over.
         held_out = fitted.prepared.validation
-        source = fitted.prepared.sources[1]
+        source = fitted.prepared.sources[1]  # The validation rows before they were encoded
         if held_out is None or source is None:
             return None
         if not training.team.is_chief:
@@ -233,7 +233,7 @@ class RowFitting(Fitting[RowFit]):
 
     def _refit(self, training: Training, refit_schedule: Any) -> RowFit:
         """Fits on all rows. `refit_schedule` is the family's record of how long to train."""
-        prepared = self._family.prepare(training, self._everything, None, announce=False)
+        prepared = self._family.prepare(training, self._everything, validation=None, announce=False)
         return RowFit(training, self._family.fit(training, prepared, refit_schedule))
 
     def _shared_encoding(self, training: Training) -> Prepared:
@@ -241,7 +241,9 @@ class RowFitting(Fitting[RowFit]):
         key = _encoding_key(self._family, training)
         if self._encoding is None or key is None or self._encoding[0] != key:
             is_first = self._encoding is None
-            prepared = self._family.prepare(training, [self._rows], self._validation, is_first)
+            prepared = self._family.prepare(
+                training, [self._rows], self._validation, announce=is_first
+            )
             self._encoding = key, prepared
         prepared = self._encoding[1]
         if prepared.encoder.features == training.features:

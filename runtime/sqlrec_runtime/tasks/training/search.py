@@ -31,7 +31,7 @@ from sqlrec_runtime.tasks.training.journal import Journal
 from sqlrec_runtime.tasks.training.recipe import Recipe
 
 Model = TypeVar("Model")
-_DEFAULT_TRIALS = 20
+_DEFAULT_TRIALS = 20  # If neither tune.trials nor tune.seconds is set
 # These metrics move with the validation loss, so a trial with a poor loss can be stopped early.
 _FOLLOW_THE_LOSS = ("loss", "logloss", "auc", "gauc", "rmse", "mse", "r2", "recall@10")
 
@@ -130,7 +130,10 @@ def _trial_notice(trials: Trials, is_best: bool) -> str:
 
 @contextmanager
 def _stoppable(trials: Trials, recipe: Recipe) -> Iterator[None]:
-    """Handles Ctrl-C: once a trial has a result, the first one ends the search and lets it be saved."""
+    """Lets Ctrl-C end the search, so that the best trial so far is saved.
+
+    A second Ctrl-C, or one before any trial has a result, raises KeyboardInterrupt as usual.
+    """
 
     def stop(*_: object) -> None:
         if recipe.is_interrupted or not trials.has_a_result:
@@ -146,7 +149,10 @@ def _stoppable(trials: Trials, recipe: Recipe) -> Iterator[None]:
 
 
 def _winning_statement(recipe: Recipe, chosen: dict[str, object]) -> str | None:
-    """The statement that trains the `chosen` options without a search, if its pieces are at hand."""
+    """The statement that trains the `chosen` options without a search, or None without its file.
+
+    RETRAIN_FILE has the SQL before WITH, the options that are not searched, and the SQL after them.
+    """
     file = recipe.job.folder / RETRAIN_FILE
     if not file.exists():
         return None

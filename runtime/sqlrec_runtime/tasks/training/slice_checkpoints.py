@@ -1,7 +1,8 @@
 """The checkpoints that an online training writes between slices of its rows.
 
-A checkpoint is a whole model version, in a private store inside the job's *journal*: the folder
-from which an interrupted job resumes. Without a journal there are no checkpoints.
+A *slice* is the rows with one value of train.online_by, such as one day. A checkpoint is a whole
+model version, in a private store inside the job's *journal*: the folder from which an interrupted
+job resumes. Without a journal there are no checkpoints.
 """
 
 import time
@@ -17,7 +18,7 @@ from sqlrec_runtime.store.upload import Upload
 from sqlrec_runtime.tasks.training.journal import Journal
 from sqlrec_runtime.tasks.training.recipe import Recipe
 
-_CHECKPOINT = "online"
+_CHECKPOINT = "online"  # The name of the model whose versions are the checkpoints
 
 
 class SliceCheckpoints:

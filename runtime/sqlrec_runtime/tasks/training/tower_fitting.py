@@ -4,6 +4,9 @@ TwoTower is fitted on rows, like the models of row_fitting.py. But it is validat
 recommendation lists, like a model of events. For that its rows are also read into a *log* of users'
 events, which decides what is held out. The held-out events are the *wanted* ones, which good lists
 should contain. To *refit* is to train again with those included.
+
+The *background* is the sample of typical training rows that a model keeps. The *goal* is the kind
+of event to predict, such as a purchase.
 """
 
 from collections.abc import Callable
@@ -58,7 +61,9 @@ class TowerFitting(RowFitting):
         indexing = Indexing(settings.group(IndexOptions).index, log, settings.train.seed)
         if not indexing.is_wanted:
             return None
-        pairs = PairScorer(fit.fitted.scorer, fit.fitted.prepared.background, log.items.table, None)
+        pairs = PairScorer(
+            fit.fitted.scorer, fit.fitted.prepared.background, log.items.table, label=None
+        )
         return indexing.index_of(
             settings.model_type.name,
             pairs.item_vectors,
@@ -72,14 +77,14 @@ class TowerFitting(RowFitting):
         if self._recipe.kind_column:
             report_kinds(self._recipe.tower_events(query.dataset, settings).logged.log)
         if not validation_policy(settings).validates:
-            return Split(query, None)
+            return Split(query, validation=None)
         events = self._events_to_split(query.dataset, settings)
         selected_events = None
         if selected:
             selected_events = read_selected(selected[0].dataset, events.columns, self._recipe.label)
         validation = hold_out(events.logged, selected_events, settings, knows_strangers=True)
         if validation is None:
-            return Split(query, None)
+            return Split(query, validation=None)
         self._seen_log = events.log_after(self._recipe.log, validation.training)
         training = self._training_rows(query, events, validation, settings)
         if validation.split is None:
@@ -114,7 +119,10 @@ class TowerFitting(RowFitting):
         return held_out_lists_of(self._seen_log, dataset, held_out, self.settings, self._given)
 
     def _events_to_split(self, dataset: Dataset, settings: TrainSettings) -> TowerEvents:
-        """The dataset's events, timed by validation.by if that names another column or is none."""
+        """The dataset's events, with the times by which they are to be split.
+
+        Those are from validation.by, or else the model's time column. A random split has none.
+        """
         recipe = self._recipe
         events = recipe.tower_events(dataset, settings)
         time = settings.validation.by or events.columns.time
@@ -146,7 +154,7 @@ class TowerFitting(RowFitting):
                 is_kept[all_events.places[all_events.times > validation.split.period_start]] = False
             assert targets.items is not None
             targets = replace(targets, labels=item_labels(targets.items, is_kept))
-        if events.columns.repeat:
+        if events.columns.repeat:  # Lists may hold repeats, so no row bars its item from them.
             targets = replace(targets, is_barring=np.zeros(query.dataset.rows, bool))
         require_positives(query.dataset, targets.labelled())
         return self._recipe.shuffled(query.dataset, targets, settings)
@@ -178,7 +186,7 @@ def measure_on_lists(
     scorer: Scorer, background: pa.Table, held_out: Examples, lists: HeldOutLists, names: list[str]
 ) -> Metrics:
     """The metrics of the lists, and the loss of the held-out rows."""
-    pairs = PairScorer(scorer, background, lists.log.items.table, None)
+    pairs = PairScorer(scorer, background, lists.log.items.table, label=None)
     fold_in = FoldIn.of(pairs, background)
     labels = held_out.targets.labels[held_out.rows]
     metrics: Metrics = {"loss": float(scorer.losses(held_out.data, held_out.rows, labels).mean())}

@@ -51,6 +51,7 @@ from sqlrec_runtime.tasks.training.recipe import Recipe
 from sqlrec_runtime.tasks.training.row_fitting import RowFitting
 from sqlrec_runtime.tasks.training.tower_fitting import TowerFitting
 
+# The train.* options that count a cluster's processes
 _SHAPE_OPTIONS = {"num_workers", "num_ps", "num_evaluator"}
 
 
@@ -83,8 +84,9 @@ def train(
     - `time` and `kind` are the columns that say when each event happened and what it was.
     - `latest_by` is the column by which the latest rows are held out, unless an option says
       otherwise.
-    - `id_types` are the SQL types in which lists give ids.
-    - `sides` has the columns of the user and of the item, for train.negatives.
+    - `id_types` has the SQL type of each id column, in which TO RECOMMEND gives the ids back.
+    - `sides` has the names of the columns FOR user and FOR item, under "user" and "item". Only
+      train.negatives needs it.
     - `stated_dims` are the columns whose width a search of embedding.dim leaves as it is.
     """
     label = as_one(label)
@@ -97,7 +99,7 @@ def train(
         # With this option set, no rows are split off from the training data.
         options = {"validation.select": validation_data, **options}
     settings = read_settings(model_type, options)
-    if space := implied_space(settings, options, warm_start is not None):
+    if space := implied_space(settings, options, is_warm=warm_start is not None):
         settings = read_settings(model_type, {**options, **space})
     settings = replace(settings, row_time=latest_by)
     # A clustering model's label follows from its options, which a user may have edited.
@@ -110,6 +112,7 @@ def train(
     recipe.stated_dims = list(stated_dims)
     if settings.negatives.negatives and not sides:
         raise Error('train.negatives needs sides={"user": […], "item": […]} in the program.')
+    # This raises for an unsuitable metric, before any time is spent on training.
     metrics_for(label, settings.validation.metrics, settings.validation.group)
     if not features:
         raise Error("There are no features to train on.")

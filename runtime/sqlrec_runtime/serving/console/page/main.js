@@ -18,8 +18,8 @@ import { buildShell } from "./parts/shell.js";
 import { signInForm } from "./parts/sign-in.js";
 
 const SCREENS = { overview, explorer, models, experiments };
-const SERVER_PAUSE_MS = 3000;
-const SLOW_MS = 5000;
+const SERVER_PAUSE_MS = 3000; // Between two polls of the server
+const SLOW_MS = 5000; // A poll that takes longer gets a banner.
 
 const shell = buildShell(SCREENS);
 let server = null; // The latest reply of the route "server"

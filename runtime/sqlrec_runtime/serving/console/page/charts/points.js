@@ -7,7 +7,7 @@ import { clock, dateOf, day, moment } from "../core/format.js";
 
 const HOUR = 3600e6;
 const DAY = 24 * HOUR;
-const MOST_TICKS = 6;
+const MOST_TICKS = 6; // Labels on an axis of evenly spaced points
 
 /** Returns evenly spaced points. Only a few keep their tick, and the last is among them. */
 export function evenPoints(titles, ticks) {

@@ -4,7 +4,7 @@ export const NOTHING = "–"; // Shown for a missing value
 const MINUTE_MS = 60_000;
 const HOUR_MS = 60 * MINUTE_MS;
 const DAY_MS = 24 * HOUR_MS;
-const RECENT_MS = 180 * DAY_MS;
+const RECENT_MS = 180 * DAY_MS; // A date this near to today is shown without its year.
 
 /** Returns a function that formats a number with these options, and with a real minus sign. */
 function formatter(options) {

@@ -2,7 +2,7 @@
 
 // Slow work is repeated less often: the pause grows to a multiple of its duration, up to a limit.
 const REST_FACTOR = 3;
-const MOST_PAUSES = 10;
+const MOST_PAUSES = 10; // That limit, as a multiple of the usual pause
 
 /**
  * Calls `work(signal)` again and again, until `signal` is aborted.

@@ -15,7 +15,7 @@ import { empty, notice, waiting } from "../parts/messages.js";
 import { armsOf } from "./arms.js";
 import { subjectOf, verdictBadge, verdictOf } from "./verdict.js";
 
-const DAY = 86_400e6;
+const DAY = 86_400e6; // In microseconds
 const TICKS = [0, 0.5, 1]; // At the first, the middle and the last look
 const MARGIN = 4; // On each side of the chart, of its width of 100
 const ABOUT_A_SPLIT =

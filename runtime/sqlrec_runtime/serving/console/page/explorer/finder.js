@@ -10,7 +10,7 @@ import { button, field } from "../parts/controls.js";
 import { itemLine } from "../parts/item-card.js";
 import { Panel } from "../parts/panel.js";
 
-const TYPING_MS = 150;
+const TYPING_MS = 150; // The wait after a keystroke before the search is sent
 const MOST_ITEMS = 20; // The most matches that the server returns
 
 /**

@@ -9,7 +9,7 @@ import { badge } from "../parts/messages.js";
 import { titleOf } from "../parts/versions.js";
 import { idOf } from "./state.js";
 
-const PAUSE_MS = 3000;
+const PAUSE_MS = 3000; // Between two polls
 
 /**
  * Returns a question for `Panel.load` that polls the user's history.

@@ -14,6 +14,7 @@ import { Panel } from "../parts/panel.js";
 import { itemFinder } from "./finder.js";
 import { appliesTo, OPTIONS } from "./options.js";
 
+// The label of each of the request's fields that name items
 const ITEM_LISTS = { exclude: "Leave out items", items: "List only these items" };
 export const OPTION_NAMES = [...OPTIONS.map(({ name }) => name), ...Object.keys(ITEM_LISTS)];
 

@@ -7,7 +7,7 @@ import { change, currentAddress } from "../core/address.js";
 import { parseTyped } from "../core/json.js";
 import { appliesTo, OPTIONS } from "./options.js";
 
-const DEFAULT_LENGTH = 10;
+const DEFAULT_LENGTH = 10; // The items in a list, unless the option k is set
 
 export function stateOf(params) {
   // The address spells a kind as ":view", so that an event without one still has an entry, ":".
@@ -33,7 +33,10 @@ export function addEvent(key, kind) {
   setAdded([...added, { key, kind }], { similar: null });
 }
 
-/** The server takes 7 and "7" for one id, and a request reads better with the number. */
+/**
+ * Returns an integer of up to 15 digits as a number, and any other text as it is.
+ * The server takes 7 and "7" for one id, and a request reads better with the number.
+ */
 function numberIfInteger(part) {
   return /^(0|-?[1-9]\d{0,14})$/.test(part) ? Number(part) : part;
 }

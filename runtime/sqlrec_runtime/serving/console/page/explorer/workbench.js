@@ -8,8 +8,8 @@ import { listsQuestion } from "./lists.js";
 import { optionsForm } from "./options-form.js";
 import { visitorColumn } from "./visitor.js";
 
-const TYPING_MS = 250;
-const LEAST_VISIBLE_PIXELS = 200;
+const TYPING_MS = 250; // The wait after a keystroke before the lists are fetched
+const LEAST_VISIBLE_PIXELS = 200; // With less of the lists in view, the page scrolls to them.
 
 /**
  * Returns the workbench's `element`, with `update(facts)` and `close()`.

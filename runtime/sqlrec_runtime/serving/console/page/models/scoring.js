@@ -13,7 +13,7 @@ import { empty } from "../parts/messages.js";
 import { Panel } from "../parts/panel.js";
 import { titleOf } from "../parts/versions.js";
 
-const TYPING_MS = 250;
+const TYPING_MS = 250; // The wait after a keystroke before the row is scored
 const TYPES = {
   integer: { hint: "A whole number", input: { inputmode: "numeric" } },
   number: { hint: "A number", input: { inputmode: "decimal" } },

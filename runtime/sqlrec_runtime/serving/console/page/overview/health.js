@@ -9,7 +9,8 @@ import { count, countOf, dateOf, milliseconds, moment } from "../core/format.js"
 import { box, columns, table, tiles } from "../parts/layout.js";
 import { empty, notice } from "../parts/messages.js";
 
-const PAUSE_MS = 5000;
+const PAUSE_MS = 5000; // Between two polls
+// The page's words for each endpoint's name in the server's metrics
 const ENDPOINTS = {
   recommend: "Lists",
   similar: "Similar items",

@@ -3,8 +3,8 @@
 import { html } from "../core/dom.js";
 
 /**
- * Returns a titled box. `about` stands under the title, `tools` beside it, and `level` is its h
- * level.
+ * Returns a titled box. `about` stands under the title, `tools` beside it, and `level` is that
+ * of its heading, such as 2 for h2.
  */
 export function box(title, { about = null, tools = null, level = 2 }, ...content) {
   const heading = html("div", {}, html(`h${level}`, {}, title), about && html("p", {}, about));

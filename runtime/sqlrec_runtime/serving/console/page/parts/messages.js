@@ -3,7 +3,7 @@
 
 import { html } from "../core/dom.js";
 
-const SLOW_MS = 3000;
+const SLOW_MS = 3000; // After this long, a spinner says that it is still waiting.
 
 export function code(text) {
   return html("code", {}, text);

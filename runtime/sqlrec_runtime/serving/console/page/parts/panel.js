@@ -8,9 +8,9 @@ import { focusAt, html, indexOfFocus, refill } from "../core/dom.js";
 import { repeat, sleep } from "../core/repeat.js";
 import { failure, notice, waiting } from "./messages.js";
 
-// A quick answer replaces the old one with no flicker in between.
+// The spinner appears only after this long, so a quick answer replaces the old one with no flicker.
 const GRACE_MS = 200;
-const RETRY_MS = 3000;
+const RETRY_MS = 3000; // The pause before a failed request is sent again
 // A panel is not redrawn by polling until the reader has left it alone for this long.
 const LEFT_ALONE_MS = 3000;
 const LEFT_ALONE_WITH_SELECTION_MS = 30_000;

@@ -36,7 +36,7 @@ export function buildShell(screens) {
     main,
     markCurrent(name) {
       for (const link of links) link.ariaCurrent = link.dataset.screen === name ? "page" : null;
-      // So a screen's link leads back to where the reader left it.
+      // The link keeps the whole address, so it leads back to where the reader left the screen.
       links.find((link) => link.ariaCurrent).href = location.hash || linkTo(name);
       document.title = `${screens[name].title} · sqlrec`;
     },
