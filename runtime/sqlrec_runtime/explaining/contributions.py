@@ -1,7 +1,7 @@
 """Shapley values for TO EXPLAIN: each column's share of the distance from a typical score to a
 row's.
 
-Trees have exact ones (Lundberg et al., 2018). For other models they are sampled (Štrumbelj and
+XGBoost models have exact ones (Lundberg et al., 2018). For other models they are sampled (Štrumbelj and
 Kononenko, 2014): start from a row of typical values, put in the row's own values one column at a
 time, and credit each column with the change. The changes add up exactly, whatever the order.
 """
@@ -23,9 +23,10 @@ class Explainer:
     background: pa.Table  # Rows of typical values from training
 
     def contributions(self, columns: Columns) -> np.ndarray:
-        """Returns the shape (rows, columns + 1), with the base value last.
+        """Returns each column's contribution to each row, as (rows, columns + 1).
 
-        A row sums to its raw score.
+        The last is the base value, which is the typical score. A row's values sum to its raw score,
+        which for a classifier is a logit and not a probability.
         """
         model = self.model
         encoder = self.model.encoder

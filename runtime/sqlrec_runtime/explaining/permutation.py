@@ -8,7 +8,7 @@ from sqlrec_runtime.features.kinds.base import Columns
 from sqlrec_runtime.reporting import Meter
 from sqlrec_runtime.scoring.scorer import Scorer
 
-_ENOUGH_ROWS = 20_000  # Fewer rows are shuffled more often.
+_ENOUGH_ROWS = 20_000  # A column is shuffled repeatedly, until about so many rows have been scored.
 _REPEATS = (1, 10)  # The fewest and the most shuffles of a column
 
 
@@ -28,7 +28,9 @@ def permutation_importance(
         data = Encoded.of(encoder.assemble(parts | changed, count))
         if labels is None:
             return objective.raw_scores(model.outputs(data))
-        return model.losses(data, rows, labels).astype(np.float64) * objective.in_label_units(1.0)
+        return model.losses(data, rows, labels).astype(np.float64) * objective.in_label_units(
+            loss=1.0
+        )
 
     intact = scores({})
     random = np.random.default_rng(0)

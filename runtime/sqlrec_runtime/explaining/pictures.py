@@ -36,12 +36,14 @@ def draw(chart: Chart, file_type: str) -> bytes:
         matplotlib.rc_context({"text.parse_math": False}),
         warnings.catch_warnings(action="ignore"),
     ):
+        # In inches: 7 wide, and higher for each column of the chart.
         figure = Figure((7, 1.2 + 0.32 * len(positions)), dpi=110, layout="constrained")
         axes = figure.subplots()
         if chart.kind == "bar":
-            axes.barh(positions, chart.values, 0.7, color=_BLUE, alpha=chart.alpha)
+            axes.barh(positions, chart.values, height=0.7, color=_BLUE, alpha=chart.alpha)
         else:
             _draw_rows(axes, chart)
+        # Names are cut to 40 printable characters.
         axes.set_yticks(
             positions, ["".join(filter(str.isprintable, name))[:40] for name in chart.names]
         )
@@ -77,7 +79,12 @@ def _draw_rows(axes: Any, chart: Chart) -> None:
         ranks = np.array(chart.ranks, float)
         style = {"cmap": colours, "vmin": 0, "vmax": 1, "linewidths": 0, "plotnonfinite": True}
         dots = axes.scatter(
-            contributions, positions[:, None] + jitter, 9, ranks.ravel(), alpha=chart.alpha, **style
+            contributions,
+            positions[:, None] + jitter,
+            s=9,
+            c=ranks.ravel(),
+            alpha=chart.alpha,
+            **style,
         )
         scale = axes.figure.colorbar(dots, aspect=40, label="The column's value")
         scale.set_ticks([0, 1], labels=["low", "high"])

@@ -3,6 +3,9 @@
 A `RowFamily` learns from labelled rows, and its data flows one way: rows → `prepare` → a fitted
 encoder and encoded rows → `fit` → `save` → `load`. Families that learn from users' events are in
 `events.py`. The protocols at the end are for what only some families can do.
+
+A *field* is one categorical input, such as an id column. A *warm start* goes on from a stored
+version, and a *slice* is one portion of an online training's rows.
 """
 
 import math
@@ -47,7 +50,7 @@ class Team:
     This base class is a single process; clusters override it.
     """
 
-    is_chief = True  # Only the chief validates, reports and writes.
+    is_chief = True  # The chief is the one process that validates, reports and writes.
     checkpoint_seconds = 600.0  # The time between checkpoints
     is_elastic = False  # Whether the number of servers may change, so that `make_room` may raise
 
@@ -114,7 +117,7 @@ class Fitted:
     steps: int
     refit_schedule: Any = None  # JSON, from which a later fit can do the same on more rows
     metrics: dict[str, Any] = field(default_factory=dict)  # Any that the model measured itself
-    admitted: int = 0  # How many ids got a row in the embedding tables
+    admitted: int = 0  # How many ids got a vector in the embedding tables
     evicted: int = 0  # How many ids lost theirs
     trials: Trials | None = None  # The trials that the model ran to tune itself
     report: pa.Table | None = None  # What TO TRAIN shows, for a model that `has_report`
@@ -208,7 +211,8 @@ class RowFamily(Family):
 
         Returns the fields whose ids it has saved beside their weights.
         """
-        save_pending(upload, 0, fitted.scorer.encoder, -1)
+        # Saves all counts of the ids that are still too rare to be admitted.
+        save_pending(upload, layer=0, encoder=fitted.scorer.encoder, since_run=-1)
         self.save_model(upload, fitted)
         return ()
 
@@ -245,7 +249,7 @@ class OnlineLearner(Protocol):
     """A model that goes on learning from one slice of rows to the next."""
 
     encoder: Encoder
-    clock: int  # Its steps so far
+    clock: int  # Its training steps so far
 
     def scorer(self) -> Scorer | None:
         """Returns the model as it stands, or None if it is new and has learned no slice yet."""

@@ -9,7 +9,7 @@ import numpy as np
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.memory import resident_memory
 
-_BUCKETS = 30  # Of a histogram
+_BUCKETS = 30  # The number of bars in a histogram
 
 
 class Board:

@@ -48,7 +48,9 @@ class NearestCenter(Scorer):
         sizes = np.bincount(np.concatenate(list(nearest)), minlength=len(self.centers))
         order = np.lexsort([self.centers[:, 0], -sizes])
         self.centers = self.centers[order]
-        emit(Notice(f"The clusters have {listing((f'{n:,}' for n in sizes[order]), 20)} rows."))
+        emit(
+            Notice(f"The clusters have {listing((f'{n:,}' for n in sizes[order]), limit=20)} rows.")
+        )
         if empty := int(np.count_nonzero(sizes == 0)):
             emit(Notice(f"{count_of(empty, 'cluster')} got no row. Ask for fewer.", warning=True))
 

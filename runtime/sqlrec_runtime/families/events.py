@@ -19,7 +19,7 @@ from sqlrec_runtime.store.stored import StoredModel
 from sqlrec_runtime.store.upload import Upload
 
 _FOLDER = "ranking"  # Where the model's files lie within a stored version
-_MARGIN = 1.25  # On a model's own estimate of its memory
+_MARGIN = 1.25  # A model's own estimate of its memory is multiplied by this.
 # Options that lower the need for memory
 _SIZE_OPTIONS = ("block_items", "neighbors", "dim", "rank")
 

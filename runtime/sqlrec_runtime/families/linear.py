@@ -26,19 +26,21 @@ from sqlrec_runtime.reporting import Meter
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.spec.columns import Bins, Category
 
-_MAX_CELLS = 2**27  # A larger table gives a sample of its rows.
-_MAX_WEIGHTS = 2**27
+_MAX_CELLS = 2**27  # If the rows hold more values than this in all, the fit takes a sample of them.
+_MAX_WEIGHTS = 2**27  # No linear model is fitted that would need more weights than about this.
 _SWEEPS = 30  # The most passes over all fields
 _LEAST_GAIN = 3e-4  # A sweep that changes the loss by less is the last.
-_MAX_STEP = 2.0  # In logits
-_PENALTIES = 10 ** np.arange(-1.5, 4.1, 0.25)  # The choices for a field
-# A log-normal prior on the penalty, which decides for fields that say little
+_MAX_STEP = 2.0  # The most that one Newton step may move a weight, in logits
+_PENALTIES = 10 ** np.arange(-1.5, 4.1, 0.25)  # The L2 penalties among which each field's is chosen
+# A log-normal prior on the penalty, which decides for fields that say little: its median, and the
+# standard deviation of its logarithm
 _USUAL_PENALTY = 20.0
 _PENALTY_SPREAD = 2.0
 _WEIGHED_IDS = 50_000  # With more ids, the rare ones are sampled to choose the penalty.
-_FREQUENT_CURVATURE = 20  # An id with more is not rare.
+# An id is not rare if its rows' curvatures (second derivatives) sum to more.
+_FREQUENT_CURVATURE = 20
 _CHUNK = 16_384  # Rows at a time
-_CURVE_PIECES = 12
+_CURVE_PIECES = 12  # The straight pieces of a number's curve
 _CURVE_ROWS = 200_000  # The rows that place a number's indexes along its curve
 
 
@@ -88,12 +90,14 @@ def suits(encoder: Encoder, objective: Objective) -> bool:
     """Whether a linear model can be fitted for this task, and would not be too large."""
     label = objective.label
     is_plain = label.task in ("binary", "multiclass", "regression") and objective.link == "identity"
+    # The numbers count squared, since they are solved together in one matrix.
     inputs = sum(map(_size, encoder.fields)) + sum(encoder.number_widths) ** 2
     return is_plain and label.outputs <= 64 and inputs * label.outputs <= _MAX_WEIGHTS
 
 
 def most_rows(encoder: Encoder, objective: Objective) -> int:
     """The most rows that one fit uses."""
+    # The values of one row. The fit's working arrays take about 16 for each output.
     cells = len(encoder.fields) + sum(encoder.number_widths) + 16 * objective.label.outputs
     return max(_MAX_CELLS // cells, 1000)
 
@@ -123,7 +127,7 @@ def slopes_of(
     """Returns each row's gradient of the log-likelihood, and its curvature, for a model of one output."""
     fit = _Fit(linear.objective, examples, rows)
     fit.logits = linear.outputs(examples.data, rows).T
-    fit.settle(0.0)
+    fit.settle(freedom=0.0)
     errors, curvatures = fit.slopes()
     return errors[0], curvatures[0]
 

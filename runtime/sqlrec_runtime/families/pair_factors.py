@@ -6,6 +6,9 @@ singular vectors of each pair's matrix of a linear model's errors, so we compute
 
 There are three steps: screen the pairs, factor the promising ones, and confirm each factor on
 held-out rows.
+
+A row's *error* and *curvature* are the first and the second derivative of the linear model's
+log-likelihood on it, the second without its sign.
 """
 
 from itertools import combinations
@@ -23,16 +26,17 @@ from sqlrec_runtime.parallel import on_all_cores
 _SCREENED_FIELDS = 48
 _SCREENED_IDS = 32
 _SCREENED_CELLS = 2**27
-_MAX_PAIRS = 10  # That screening passes
+_MAX_PAIRS = 10  # The most pairs that pass the screening
 _LARGE_FIELDS = 3  # The pairs among so many largest fields pass in any case.
 _KNOWN_FROM_ROWS = 8  # An id with so many rows counts towards its field's size.
-_MAX_ROWS = 2**21
-_FACTORED_CELLS = 2**23  # Rows times pairs
-_MAX_HELD_ROWS = 40_000
-# Added to what is known of each id. Without them, chains of rare ids would lead.
+_MAX_ROWS = 2**21  # The most training rows that are read
+_FACTORED_CELLS = 2**23  # Factoring takes at most so many rows, divided by the number of pairs.
+_MAX_HELD_ROWS = 40_000  # An eighth of the rows, up to so many, is held out to confirm the factors.
+# Each id's summed curvature is raised by the larger of a fixed amount and that of so many average
+# rows. Otherwise the top singular vectors would follow chains of rare ids.
 _PRIOR_CURVATURE = 5.0
 _PRIOR_ROWS = 20
-_SPARE_VECTORS = 8
+_SPARE_VECTORS = 8  # Extra vectors that the SVD iterates for accuracy, and then drops
 # The evidence, in standard errors, that a pair's first factor needs, and each further one
 _NEW_PAIR = 3.5
 _SAME_PAIR = 1.0
@@ -63,6 +67,7 @@ def fit_factors(linear: Linear, examples: Examples, count: int) -> list[Factor]:
     if len(fields) < 2 or linear.objective.label.outputs > 1:
         return []
     sizes = [each.source.indexer.size for each in fields]
+    # With many fields, fewer rows are read, to hold at most 2**25 ids.
     rows = examples.rows[: min(_MAX_ROWS, 2**25 // len(fields))]
     everything = _Errors(examples.data.by_field(rows), *slopes_of(linear, examples, rows))
     held_rows = min(len(rows) // 8, _MAX_HELD_ROWS)

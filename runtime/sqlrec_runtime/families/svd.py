@@ -6,7 +6,7 @@ scikit-learn's `randomized_svd` takes twice as long for the same accuracy, and a
 import numpy as np
 from scipy import sparse
 
-_ITERATIONS = 8
+_ITERATIONS = 8  # How often the basis is multiplied by matrixᵀ matrix
 
 
 def singular_vectors(

@@ -20,9 +20,11 @@ from sqlrec_runtime.recommending.times import on_one_clock
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.lists.event_columns import EventColumns
 
-_SAMPLED_ROWS = 10_000
-_LEAST_SHARE = 0.05  # A smaller overlap may just be the day on which the training rows ended.
-_LEAST_MATCHES = 3
+_SAMPLED_ROWS = 10_000  # The most training rows whose hashes a model stores
+# The least share of the judged rows that counts as an overlap. A smaller one may just be the day on
+# which the training rows ended.
+_LEAST_SHARE = 0.05
+_LEAST_MATCHES = 3  # The matches that are needed beyond what chance could explain
 _NEARLY_ALL = 0.95  # An overlap of this size is reported even if no time confirms it.
 
 
@@ -31,9 +33,8 @@ class Overlap(NamedTuple):
 
     share: float  # The share of the rows that the model seems to have learned
     time_column: str | None  # The column that proves it. Without one, rows may only look the same.
-    sign: str = (
-        "the same values"  # For the message: what the training rows had in common with these
-    )
+    # For the message: what the training rows had in common with these
+    sign: str = "the same values"
 
 
 class RowSample(BaseModel):
@@ -78,11 +79,12 @@ class RowSample(BaseModel):
         # Rows with few different values recur by chance, about as often as they did in training.
         chance = min(counts[counts > 1].sum() / len(learned) * rows_per_sampled, 1)
         by_chance = chance * len(judged) / rows_per_sampled
+        # Three standard deviations above the count that chance would give
         is_beyond_chance = matches >= by_chance + 3 * math.sqrt(by_chance) + _LEAST_MATCHES
         if is_beyond_chance and share - chance >= _LEAST_SHARE:
             return Overlap(share, time_column)
         # Later rows would have other times, however few their values are.
-        return Overlap(share, None) if time_column and share >= _NEARLY_ALL else None
+        return Overlap(share, time_column=None) if time_column and share >= _NEARLY_ALL else None
 
 
 def overlap_of_events(log: EventLog, rows: pa.Table) -> Overlap | None:
@@ -98,12 +100,13 @@ def overlap_of_events(log: EventLog, rows: pa.Table) -> Overlap | None:
     learned = log.histories.pairs[is_goal]
     times = None
     if events.times is not None and log.times is not None:
-        # A log without baskets is from an earlier release, which did not note its clock.
+        # `has_baskets` is false only in a log from an earlier release, which did not note the
+        # length of a day in its times' units.
         day = columns.day if columns.has_baskets else events.day
         times = on_one_clock(events.times, events.day, log.times[is_goal], day)
     if times is None:
         share = float(np.isin(judged, learned).mean())
-        return Overlap(share, None) if share >= _NEARLY_ALL else None
+        return Overlap(share, time_column=None) if share >= _NEARLY_ALL else None
     is_learned = np.isin(_with_times(judged, times[0]), _with_times(learned, times[1]))
     share = float((is_learned & np.isfinite(times[0])).mean())
     return Overlap(share, columns.time) if share >= _LEAST_SHARE else None
@@ -117,7 +120,7 @@ def _overlap_of_periods(columns: EventColumns, events: Events) -> Overlap | None
     if events.times is None or events.day is None or columns.now is None or columns.day is None:
         return None
     share = float((events.times / events.day <= columns.now / columns.day).mean())
-    return Overlap(share, None, "events of their time") if share > 0.5 else None
+    return Overlap(share, time_column=None, sign="events of their time") if share > 0.5 else None
 
 
 def _with_times(pairs: np.ndarray, times: np.ndarray) -> np.ndarray:

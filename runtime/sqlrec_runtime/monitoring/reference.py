@@ -45,10 +45,11 @@ from sqlrec_runtime.store.stored import StoredModel
 from sqlrec_runtime.store.upload import Upload
 
 FILE = "distributions.json"
+# A sample of the training rows has about so many values: rows times columns.
 _SAMPLED_CELLS = 1_000_000
 _SAMPLED_ROWS = (5_000, 100_000)  # The fewest and the most rows in a sample
-_SCORED_ROWS = 4096
-_SCORED_USERS = 1000
+_SCORED_ROWS = 4096  # The most rows whose predictions make the histogram of a model of rows
+_SCORED_USERS = 1000  # The most users whose held-out events make that of a model of events
 _ENOUGH_HELD_OUT = 50  # With fewer held-out rows or events, their scores are not used.
 
 
@@ -62,7 +63,7 @@ class Reference(BaseModel):
     learned: tuple[float, float] | None = None
     # A recommender's scores rise with its refit and with longer histories, so only a fall is drift.
     may_rise: bool = False
-    # Tells whether a model of rows is judged on rows that it has learned
+    # Hashes of some training rows, which show whether a model is judged on rows that it has learned
     row_sample: RowSample | None = None
 
     @classmethod
@@ -169,7 +170,7 @@ class Reference(BaseModel):
             if distribution.kind == "ids" and not distribution.as_written
         ]
         if earlier and encoder is None and log is not None and log.keeps_events:
-            columns = self.of_events(metadata.features, log, None, keeps_users=True).columns
+            columns = self.of_events(metadata.features, log, scores=None, keeps_users=True).columns
         else:
             for name in earlier:
                 small_ids = _small_ids_of_earlier_version(name, columns[name], metadata, encoder)
@@ -203,7 +204,10 @@ def held_out_scores(ranking: EventModel, held_out: HeldOut) -> np.ndarray | None
 
 
 def spare_in(log: EventLog) -> Spare:
-    """Returns the `Spare` function that answers from the counts of the log's users and items."""
+    """Returns a function that gives each user's or item's id its number of events in the log.
+
+    An unknown id gets 0, and a column of neither gets None.
+    """
 
     def spare(column: str, values: pa.Array) -> np.ndarray | None:
         if column in log.columns.user and log.keeps_events:
@@ -242,7 +246,7 @@ def _small_ids_of_earlier_version(
         for field, vocabulary in encoder.vocabularies():
             if field.feature.column == column and field not in shared:
                 ids = vocabulary.admitted
-                is_small = trained.bins(ids.texts, None) == trained.size + OTHER
+                is_small = trained.bins(ids.texts, spare=None) == trained.size + OTHER
                 return SmallIds.of(ids.texts.filter(is_small), ids.counts[is_small])
     # Otherwise it is only known that none of them had the share that earns a bin.
     return SmallIds.evenly_spread(trained.counts[OTHER] / sum(trained.counts) / COMMON_SHARE)

@@ -19,10 +19,13 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.optimization.problem import Floats
 from sqlrec_runtime.optimization.tightening import TOLERANCE, Program, coarsened, tightened
 
-_NEARLY_WHOLE = 10 * TOLERANCE
+_NEARLY_WHOLE = 10 * TOLERANCE  # A value this close to a whole number may have been taken for it.
+# A coefficient is large if it is this many times the smallest of its constraint.
 _LARGE_RATIO = 1 / _NEARLY_WHOLE
-_FEW_UNKNOWNS = 8  # To try the values of more would take too long, unless one proves doubtful.
-_MOST_PARTS = 2000  # After so many, the search gives up.
+# If a part has up to so many unknowns with large coefficients, it is split on them straight away.
+# To try the values of more would take too long, so then only a doubtful one is split on.
+_FEW_UNKNOWNS = 8
+_MOST_PARTS = 2000  # After so many parts, the search gives up with the error FAR_APART.
 FAR_APART = (
     "The problem cannot be solved exactly, since the numbers in its rules are too far apart in "
     "size. Make the largest ones smaller, or add a rule that limits each unknown."

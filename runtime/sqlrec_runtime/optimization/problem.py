@@ -145,6 +145,7 @@ def scale_up(largest: Floats) -> Floats:
 
     HiGHS takes tiny numbers for 0.
     """
+    # frexp gives each size's binary exponent. The cap of 2**500 keeps the factor finite.
     return np.ldexp(1.0, np.clip(1 - np.frexp(largest)[1], 0, 500))
 
 

@@ -22,8 +22,9 @@ from sqlrec_runtime.optimization.branching import (
 from sqlrec_runtime.optimization.problem import Constraints, Floats, Problem, scale_up
 from sqlrec_runtime.optimization.tightening import TOLERANCE, Program
 
-_SECONDS_TO_EXPLAIN = 10.0  # For finding which rules conflict
-_RELATIVE_TOLERANCE = 1e-9  # Of the size of a constraint's terms
+_SECONDS_TO_EXPLAIN = 10.0  # The most time that is spent on finding which rules conflict
+# A solution may miss a constraint by this share of the size of its terms.
+_RELATIVE_TOLERANCE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ def solve(problem: Problem, seconds: float | None = None) -> Solution:
     """Returns the best solution that is found within `seconds`. Raises if there is none."""
     deadline = time.monotonic() + (seconds or math.inf)
     _refuse_impossible_rules(problem)
+    # Scales tiny costs up, and turns a maximization into a minimization.
     factor = float(scale_up(np.abs(problem.coefficients).max())) * (-1 if problem.maximize else 1)
     outcome = _minimize(problem, problem.coefficients * factor, problem.constraints, deadline)
     if outcome.values is None:
@@ -46,8 +48,9 @@ def solve(problem: Problem, seconds: float | None = None) -> Solution:
     _refuse_broken_rules(problem, values)
     objective = float(problem.coefficients @ values + problem.constant)
     if outcome.status is Status.OPTIMAL:
-        return Solution(values, objective, True)
-    return Solution(values, objective, False, float(outcome.least_cost / factor + problem.constant))
+        return Solution(values, objective, is_optimal=True)
+    bound = float(outcome.least_cost / factor + problem.constant)
+    return Solution(values, objective, is_optimal=False, bound=bound)
 
 
 def _minimize(

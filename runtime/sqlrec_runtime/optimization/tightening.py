@@ -20,8 +20,10 @@ from sqlrec_runtime.optimization.problem import Floats
 TOLERANCE = 1e-6  # That of HiGHS, for constraints and for whole numbers
 _ROUNDING = 1e-14  # The error of a sum, as a share of the size of its terms
 _LARGEST_BOUND = 1e15  # Not far above this, floats skip whole numbers.
-_MOST_ROUNDS = 10
-_NEGLIGIBLE = 1e-3  # Of the largest coefficient in a constraint
+_MOST_ROUNDS = 10  # Of narrowing the bounds, each of which may allow a further one
+# `coarsened` drops a term whose whole range is below this share of the largest coefficient in its
+# constraint.
+_NEGLIGIBLE = 1e-3
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,9 @@ def run_process(command: Sequence[str], data: Path, outputs: list[Path]) -> None
         "PYTHONUNBUFFERED": "1",
     }
     with subprocess.Popen(
+        # -I and -S keep PYTHON* variables and site packages from affecting the reaper.
         [sys.executable, "-I", "-S", reaper.__file__, *command_line(command[0]), *command[1:]],
+        # Nothing is written to it. When it closes, the reaper ends the program.
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

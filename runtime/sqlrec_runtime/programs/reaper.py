@@ -2,8 +2,9 @@
 
     python reaper.py COMMAND [ARGUMENT…]
 
-TO RUN starts a user's program through this. The worker is stopped by SIGKILL, so it could not clean
-up itself, but its death closes this process's stdin. Only the standard library is used.
+TO RUN starts a user's program through this. The worker (the process that runs the statement) is
+stopped by SIGKILL, so it could not clean up itself, but its death closes this process's stdin. Only
+the standard library is used. Processes that leave the command's group are found only on Linux.
 """
 
 import ctypes
@@ -35,6 +36,7 @@ def main() -> None:
             with suppress(PermissionError):  # It has become another user's.
                 os.kill(orphan, signal.SIGKILL)
             os.waitpid(orphan, 0)
+    # As in a shell, death by signal n becomes the exit code 128 + n.
     sys.exit(code if code >= 0 else 128 - code)
 
 

@@ -1,7 +1,9 @@
 """Helps to merge new events into users' stored histories, in the order that training would give them.
 
 `history.py` calls it when a request or the live store adds events to those that a model keeps. A
-Histories has a row of events for each user, and a basket is a user's events at one time.
+Histories has a row of events for each user, and a basket is a user's events at one time. An event
+on an item that the model does not know has been replaced by events on similar known items, which
+*stand in* for it.
 """
 
 from dataclasses import replace
@@ -25,8 +27,8 @@ def dated_after(
     """Gives the undated `added` events times after all their user's other events, keeping their baskets.
 
     Undated events must be the last of their rows. `day` is the length of a day in the times' units,
-    or None if the times are no real clock. On a clock the baskets have just happened, a millisecond
-    apart, and otherwise they lie 1 apart.
+    or None if the times are no real clock. On a clock (real dates) the baskets lie a millisecond
+    apart, and otherwise 1 apart. The last is at `now`, unless the other events are later.
     """
     if not is_undated.any():
         return added

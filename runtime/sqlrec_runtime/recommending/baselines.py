@@ -1,7 +1,7 @@
 """Two baseline recommenders that plain SQL could compute: the best sellers, and "bought before".
 
 Training reports a model's metric beside theirs. They count only goal events, which are those of the
-kind that lists aim for, such as purchases.
+kind that lists aim for, such as purchases. An event is liked if its weight is above 0.
 """
 
 from dataclasses import dataclass, replace
@@ -14,14 +14,14 @@ from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.items import with_zero_rows
 
-RECENT_DAYS = 14
+RECENT_DAYS = 14  # The best sellers are counted over the last so many days of the events.
 
 
 @dataclass(frozen=True)
 class BestSellers(EventModel):
     """Scores an item by its liked goal events of the last RECENT_DAYS, or of all time without dates."""
 
-    counts: np.ndarray  # For each item
+    counts: np.ndarray  # Each item's number of those events
 
     @classmethod
     def of(cls, log: EventLog) -> Self:
@@ -34,7 +34,7 @@ class BestSellers(EventModel):
 
     @classmethod
     def needs(cls, log: EventLog, options: object) -> Needs:
-        return Needs(24 * len(log.histories.items), 0)
+        return Needs(bytes=24 * len(log.histories.items), seconds=0)
 
     @classmethod
     def fit(cls, log: EventLog, options: object, context: FitContext) -> Self:

@@ -3,6 +3,10 @@
 A pipeline has three stages: retrieval takes candidates from the model's source, ordering scores
 them again with the ranker or recommend.score, and selection applies quotas and diversity. Both
 statements and the server build theirs here.
+
+A *source* is the model as a finder of candidates, and a *ranker* is the model of THEN. A *query* is
+one asker of a list. The ItemIndex holds the items that may be listed, and an item may have several
+*rows* there, such as one for each shop that sells it.
 """
 
 from typing import TYPE_CHECKING
@@ -148,7 +152,7 @@ def _selection(model: ListModel, sources: Sources, rules: Rules, prefix: str) ->
     # A quota of 1 lists an item only once, by whichever of its rows the other quota allows.
     if items.has_further_rows:
         rows = np.arange(len(items.rows))
-        quotas.append(Quota(Histories.of(rows, items.places_of_rows(rows), len(rows)), 1))
+        quotas.append(Quota(Histories.of(rows, items.places_of_rows(rows), len(rows)), limit=1))
     return Selection(quotas, rules.diversity, sources.likeness)
 
 

@@ -12,7 +12,7 @@ from sqlrec_runtime.features.encoded import runs
 from sqlrec_runtime.recommending.kinds import pair_keys
 from sqlrec_runtime.recommending.top_k import top_k, top_k_of_row
 
-NO_ITEM = -1
+NO_ITEM = -1  # Pads an array of items, or says that there is none.
 
 
 @dataclass(frozen=True)
@@ -165,7 +165,7 @@ def first_of(
             items = items[is_open[items]]
         if len(items) >= count or searched >= len(order):
             return items[:count]
-        searched *= 8
+        searched *= 8  # Growing this fast, it needs few rounds.
 
 
 def values_at(items: np.ndarray, values: np.ndarray, keys: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ class Chances:
         if items.has_further_rows:  # An item's chance must not grow with its rows.
             firsts = np.unique(items.places_of_rows(allowed_rows), return_index=True)[1]
             allowed_rows = allowed_rows[firsts]
-        self.count = len(allowed_rows)  # Of the rows with a weight
+        self.count = len(allowed_rows)  # How many rows have a weight
         self.weights = np.zeros(len(items.rows))
         self.weights[allowed_rows] = 1 / (1 + exposures[items.places_of_rows(allowed_rows)])
         self.sums = self.weights.cumsum()

@@ -2,6 +2,8 @@
 
 It turns the statement's clauses into a pipeline, and its rows into the pipeline's queries. A query
 is a user or, with SIMILAR, an item. It also warns of users and items that the model does not know.
+
+An item's *place* is its position in the ItemIndex, which holds the items that may be listed.
 """
 
 from collections import Counter
@@ -32,7 +34,9 @@ from sqlrec_runtime.spec.lists.rules import Rules
 from sqlrec_runtime.spec.models.list_checks import ListRequirements
 from sqlrec_runtime.spec.options.verbs import Repeat
 
-_FEW_USERS = 9  # Up to so many unknown users get only a note, and no warning.
+# Users without known events (strangers) earn a warning only if they are more than this, and more
+# than half of all. Otherwise they get a note.
+_FEW_USERS = 9
 
 
 @dataclass(frozen=True)
@@ -42,9 +46,9 @@ class Clauses:
     items: pa.Table | None = None  # FROM: the items that lists may hold
     given: pa.Table | None = None  # GIVEN: the users' events
     seen: pa.Table | None = None  # EXCEPT: pairs of a user and an item that must not be listed
-    repeat: Repeat | None = None
+    repeat: Repeat | None = None  # recommend.repeat: whether a user's own items may be listed
     rules: Rules = field(default_factory=Rules)
-    ranker: RowModel | None = None  # THEN
+    ranker: RowModel | None = None  # THEN: a model that scores the candidates a second time
     borrowed: EventTable | None = None  # Another model's events, for one that keeps none
     adds_given: bool = False  # Whether GIVEN adds to the stored events, rather than replacing them
 
@@ -52,11 +56,11 @@ class Clauses:
     def asked(self) -> ListRequirements:
         """Which clauses are present, for the checks of what a model can do."""
         return ListRequirements(
-            self.items is not None,
-            self.given is not None,
-            self.seen is not None,
-            self.repeat,
-            bool(self.ranker or self.rules.any),
+            items=self.items is not None,
+            given=self.given is not None,
+            seen=self.seen is not None,
+            repeat=self.repeat,
+            reorders=bool(self.ranker or self.rules.any),
         )
 
 

@@ -19,8 +19,8 @@ from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.spec.columns import Feature, Ids, Number
 from sqlrec_runtime.spec.values.list_patterns import likely_delimiter
 
-_BYTES_AT_A_TIME = 2**20
-_SAMPLED_TEXTS = 1000
+_BYTES_AT_A_TIME = 2**20  # About the size of each piece in which the column is read
+_SAMPLED_TEXTS = 1000  # The most texts that the costlier guesses at a delimiter look at
 _LONGEST_LIST = 200  # In bytes. Longer texts are not searched for commas and semicolons.
 
 
@@ -102,7 +102,7 @@ def _delimiter(pieces: list[pa.ChunkedArray]) -> str | None:
 
 def _joins_two_words(pieces: list[pa.ChunkedArray], mark: str) -> bool:
     """Whether some text has the mark directly between two letters. In a name, a space would follow."""
-    pattern = rf"\pL{mark}\pL"
+    pattern = rf"\pL{mark}\pL"  # \pL is any letter.
     return any(
         pc.match_substring_regex(texts, pattern).true_count for texts in _short_texts(pieces)
     )

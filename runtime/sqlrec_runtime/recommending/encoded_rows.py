@@ -15,7 +15,7 @@ from sqlrec_runtime.recommending.pipeline import Pipeline
 from sqlrec_runtime.recommending.sources import DenseSource, Queries, batch_size_for
 from sqlrec_runtime.scoring.scorer import HasTowers, Scorer
 
-_MAX_SCORES = 2**35  # Users times items, for one measurement
+_MAX_SCORES = 2**35  # The most scores (users times items) that one measurement may compute
 
 
 def measure_examples(
@@ -45,6 +45,7 @@ def measure_towers(
     assert isinstance(model, HasTowers)
     # The training rows, which may be none
     training = examples.known or examples._replace(rows=examples.rows[:0])
+    # The rows whose items a list may hold
     listable = examples.known or examples
     item_rows = listable.rows if listable.others is None else listable.others
     item_rows = np.sort(item_rows)[::-1]  # An item is described by its last row.
@@ -72,7 +73,7 @@ def measure_towers(
     users = pa.table({"number": np.arange(user_count)})
     nothing = Histories.empty(user_count)
     queries = Queries(users, users, nothing, np.zeros(user_count, bool), by_user(barring))
-    items = ItemIndex(pa.table({"key": item_keys}), None)
+    items = ItemIndex(pa.table({"key": item_keys}), ids=None)
     pipeline = Pipeline.plain(items, _VectorSource(user_vectors, item_vectors))
     return measure_pipeline(
         pipeline, queries, by_user(examples), names, _shares(training, item_keys)

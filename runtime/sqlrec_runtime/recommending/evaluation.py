@@ -2,6 +2,9 @@
 
 Each row of the statement is a pair of a user and an item that the user wanted. Every user gets one
 list, under the statement's clauses, and the metrics say how well it holds their wanted items.
+
+An item's *place* is its position among the items that may be listed. A wanted item that is not
+among them gets a place after the last, and counts as a miss.
 """
 
 from collections.abc import Sequence

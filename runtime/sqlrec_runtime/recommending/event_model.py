@@ -2,7 +2,8 @@
 
 An event is a user's interaction with an item, and a history is one user's events. Such a model
 scores items for any history and stores nothing for a user, so a guest with some events is served as
-a known user is. Items have the model's own numbers here, which are their positions in its log.
+a known user is. Items have the model's own numbers here, which are their positions in its log
+(the EventLog that it was fitted on). *Signals* are input features counted from that log.
 
 A new model subclasses `EventModel` or `VectorModel`. It needs only their abstract methods: the
 others are shortcuts and extras.
@@ -53,7 +54,7 @@ class FitContext:
     is_a_copy: bool = False  # Whether this repeats `earlier` on fewer events, only for its lists
     is_a_refresh: bool = False  # Whether `earlier` is a stored version, whose items may differ
     keeps_events: bool = True  # Whether the model may store anything about a user
-    seconds: float = math.inf  # All that the training may take
+    seconds: float = math.inf  # The time that the whole training may take
     deadline: float = math.inf  # By time.monotonic
     epochs: int | None = None
     batch_size: int | None = None
@@ -166,13 +167,15 @@ class ScoresHistories(ABC):
 class EventModel(ScoresHistories):
     """A model that can be fitted on a log, saved and loaded.
 
-    A subclass is a dataclass of arrays, sparse matrices and numbers, and each field is saved as a
-    file of its name. Scoring must change nothing, so that threads may share the model.
+    Unless it overrides `save` and `load`, a subclass must be a dataclass of arrays, sparse matrices
+    and numbers, and each field is saved as a file of its name. Scoring must change nothing, so that
+    threads may share the model.
     """
 
     @classmethod
     @abstractmethod
-    def needs(cls, log: EventLog, options: Any) -> Needs: ...
+    def needs(cls, log: EventLog, options: Any) -> Needs:
+        """Estimates the memory and the time of a fit on this log."""
 
     @classmethod
     @abstractmethod

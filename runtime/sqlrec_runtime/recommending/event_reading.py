@@ -3,6 +3,9 @@
 A training's rows settle what kinds of event there are, and whether the time column is a clock, that
 is, holds real dates. Rows that come later, such as those of GIVEN, are read by what the training
 settled. A stray time is one too far from all others to be believed. Its event counts as the oldest.
+
+The *kind* of an event, such as 'view' or 'purchase', has a role. The goal is the kind that lists
+aim for, and evidence is a lesser kind that may lead to it.
 """
 
 from dataclasses import replace
@@ -23,13 +26,15 @@ from sqlrec_runtime.spec.lists.event_options import KindOptions
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.values.names import ColumnNames
 
-_MISSPELT = 0.85  # A column's name that is this similar to an expected one is taken for a typo.
-# A user is outsized who has more items than this, and so many times as many as a busy user.
+# A column's name that is this similar (0 to 1) to an expected one is taken for a typo.
+_MISSPELT = 0.85
+# A user is outsized who has more than _OUTSIZED_ITEMS items, and also more than _OUTSIZED_FACTOR
+# times as many as a busy user, who is the one at the 99th percentile.
 _OUTSIZED_ITEMS = 2000
 _OUTSIZED_FACTOR = 20
-_LEAST_KEPT = 100  # The events of an outsized user that training keeps
+_LEAST_KEPT = 100  # Training keeps at least so many events of an outsized user.
 FAR_YEARS = 10  # A given time this long after the training's last is a stray.
-_SAMPLED_ROWS = 1000
+_SAMPLED_ROWS = 1000  # The rows that are read to tell whether a column holds kinds of event
 
 
 def training_events(

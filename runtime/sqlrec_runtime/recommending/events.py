@@ -3,6 +3,10 @@
 An event is a user's interaction with an item. `Events` are a query's rows, sorted by time. An
 `EventLog` numbers their users and items, and groups the events into a history for each user.
 `LoggedEvents` holds both, so that a part of the log can be rebuilt from its rows.
+
+An event's *kind* is the value of the column FOR kind, such as 'view'. The *goal* is the kind that
+lists aim for, and an *undo*, such as a refund, cancels a goal event. An event is *liked* if its
+weight is above 0.
 """
 
 from collections.abc import Sequence
@@ -38,9 +42,10 @@ from sqlrec_runtime.store.arrays import add_array, add_table, map_array, map_tab
 from sqlrec_runtime.store.stored import StoredModel
 from sqlrec_runtime.store.upload import Upload
 
-TIE_BONUS = 1e-15  # Times an item's share of the users, this is added to its scores.
+# Breaks ties by popularity: an item's scores get this times its share of the users.
+TIE_BONUS = 1e-15
 
-_HISTORY_FILES = ("starts", "items", "weights")
+_HISTORY_FILES = ("starts", "items", "weights")  # The fields of Histories that every log saves
 
 
 @dataclass(frozen=True)
@@ -111,7 +116,7 @@ class EventLog:
     users: IdTable
     items: IdTable
     histories: Histories  # A row for each user
-    shares: np.ndarray  # For each item, the share of users who like it. It outlives the events.
+    shares: np.ndarray  # For each item, the share of users who like it, even if no events are kept
     # These have a value for each event of `histories`. The last two exist only with FOR kind.
     times: np.ndarray | None = None
     kinds: np.ndarray | None = None  # Positions in `columns.kinds`
@@ -234,6 +239,7 @@ class EventLog:
         """
         idle = np.flatnonzero(~self.is_met)
 
+        # Puts a filler for each item without an event in front of the events' values.
         def after_idle(filler: float, values: np.ndarray) -> np.ndarray:
             return np.concatenate([np.full(len(idle), filler, values.dtype), values])
 

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 # Every vector is scaled to this length. No partial sum of a dot product exceeds the product of the
-# two lengths, and float32 holds whole numbers exactly up to 4096².
+# two lengths, and float32 holds whole numbers exactly up to 4096². The gap to 4096 leaves room for
+# rounding, which can lengthen a vector.
 _LENGTH = 4000
 
 
@@ -29,7 +30,8 @@ class ExactVectors(NamedTuple):
     def products(self, others: np.ndarray) -> np.ndarray:
         """Returns the dot products of `others` with these vectors, as (others, these).
 
-        Each is off by about a thousandth of the product of the two lengths at most.
+        The rounding makes them approximate. As a share of the product of the two lengths, the error
+        is typically 0.01%, and can reach about sqrt(dim) / 4000, which is 0.3% for 128 numbers.
         """
         whole_numbers, scales = self.of(others)
         products = whole_numbers @ self.whole_numbers.T

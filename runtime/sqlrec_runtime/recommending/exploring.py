@@ -1,8 +1,11 @@
 """recommend.explore: gives some positions of a list to random items, and records each item's chance.
 
 That chance, the propensity, lets logged lists be analysed without bias later. The pipeline calls
-this in the place of its usual selection. Items are rows of the ItemIndex, the table of the items
+this instead of its usual selection. Items are rows of the ItemIndex, the table of the items
 that a list may hold, in which one item may have several rows.
+
+A *quota* is the limit of recommend.max_per on the listed items that share a value. A *pool* is one
+query's scored candidates.
 """
 
 import zlib
@@ -34,7 +37,7 @@ class Exploration:
     """The settings of recommend.explore."""
 
     share: float  # The chance that a position goes to a random item
-    exposures: Exposures
+    exposures: Exposures  # How often each item has been shown. Rarely shown ones are drawn more.
     seed: int | None
     id_columns: list[str]  # The columns that identify a query, and so seed its draws
 
@@ -123,7 +126,7 @@ class ExploringList:
         """Picks the best or a random row. Its propensity adds up both ways of getting that item."""
         total = self._chances.total
         if not total:
-            return Pick(best_row, 1.0, False)
+            return Pick(best_row, propensity=1.0, is_explored=False)
         row = best_row
         is_explored = random.random() < self._share
         if is_explored:
@@ -166,6 +169,7 @@ class _BestCandidate:
                 selection.likeness,
                 pool.rows[None],
                 pool.shown_scores[None],
+                # The list's length would only make it fetch likenesses ahead, for `take`.
                 k=0,
             )
         for pick in listed:

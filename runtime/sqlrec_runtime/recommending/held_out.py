@@ -39,7 +39,7 @@ class HeldOutLists:
 
     @classmethod
     def of(cls, held_out: HeldOut) -> "HeldOutLists":
-        """For a model that reads only the users' events."""
+        """Makes the users of a split, for a model that reads only their events."""
         log = held_out.log
         reader = HistoryReader(ItemIndex.of_log(log), log, log.columns.repeat)
         # Rows without columns, since nothing reads any
@@ -52,7 +52,11 @@ class HeldOutLists:
     def of_rows(
         cls, log: EventLog, rows: pa.Table, given: EventTable | None, group: str | None
     ) -> "HeldOutLists":
-        """For a model that reads the users' columns. A user's list is made from their first row."""
+        """Makes the users of validation rows, for a model that reads their columns.
+
+        A user's list is made from their first row. `given` has events that replace a user's stored
+        ones, and `group` is a column that identifies users instead of the model's id.
+        """
         columns = log.columns
         user_ids = [group] if group else columns.user
         first_rows, owners = first_rows_of(fingerprints(rows, user_ids, columns.id_rule))

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from scipy import sparse
 
 
+# ln 2, as the float32 that makes the strength of a single event exactly 1
 _LOG_2 = np.log1p(np.float32(1))
 
 

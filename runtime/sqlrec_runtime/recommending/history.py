@@ -5,7 +5,8 @@ translated in two ways. The model reads its own *numbers* of the items. What a l
 is named by *places* in the ItemIndex, which holds the items that may be listed.
 
 An event on an item that the model does not know is replaced by events on similar known items, its
-stand-ins. A time column is a clock if it holds real dates, and `day` is then a day's length in it.
+stand-ins. A basket is a user's events at one time, and an undo, such as a refund, cancels an earlier
+event. A time column is a clock if it holds real dates, and `day` is then a day's length in it.
 """
 
 from collections.abc import Callable
@@ -27,7 +28,7 @@ from sqlrec_runtime.spec.lists.event_columns import EventColumns
 from sqlrec_runtime.spec.options.verbs import Repeat
 from sqlrec_runtime.spec.values.durations import DAY_SECONDS
 
-_STAND_INS = 5  # The known items that take the place of a new one in a history
+_STAND_INS = 5  # The most known items that stand in for a new one in a history
 
 
 class UsersEvents(NamedTuple):
@@ -55,7 +56,7 @@ class EventTable:
     histories: Histories
     items: pa.Table
     find_users: Callable[[pa.Table], np.ndarray]  # Gives each user's row of `histories`, or -1
-    is_undated: bool = False
+    is_undated: bool = False  # Whether the times only tell which events form a basket
 
     @classmethod
     def of_log(cls, log: EventLog) -> "EventTable":
@@ -116,7 +117,7 @@ class HistoryReader:
 
     items: ItemIndex
     log: EventLog | None  # The model's log, which numbers the items
-    repeat: Repeat
+    repeat: Repeat  # Whether lists may hold the user's own items: true, false or "only"
     stored: EventTable | None = None
     lookalikes: Lookalikes | None = None
     new_items: NewItems | None = None
@@ -292,9 +293,9 @@ def joined(parts: list[Histories], count: int) -> Histories:
 
     items = np.concatenate([part.items for part in parts])
     weights = np.concatenate([part.weights for part in parts])
-    roles = concatenated("roles", GOAL)
-    kinds = concatenated("kinds", -1)
-    stands_for = concatenated("stands_for", -1)
+    roles = concatenated("roles", default=GOAL)
+    kinds = concatenated("kinds", default=-1)
+    stands_for = concatenated("stands_for", default=-1)
     if count == 1:  # A request, whose events need no sorting into rows
         return Histories(np.array([0, len(items)]), items, weights, times, roles, kinds, stands_for)
     rows = np.concatenate([part.rows for part in parts])

@@ -6,7 +6,7 @@ its lookalikes: the known items with the most similar attributes.
 
 Scoring every item always works. Most of this file is shortcuts that give one list without that: a
 vector index, the few items that a sparse model reaches, and a ready list for guests (users without
-events).
+events). Each score also gets a tiny bonus in step with the item's popularity, which breaks ties.
 """
 
 from functools import cached_property
@@ -190,7 +190,7 @@ class HistorySource(EventModelSource):
     def _with_guests_and_ties(
         self, scores: np.ndarray, liked: Histories, numbers: np.ndarray | slice
     ) -> np.ndarray:
-        """Fills in the guests' rows and adds the bonus for ties, in place.
+        """Fills in the guests' rows and adds the bonus for ties, overwriting `scores`.
 
         `numbers` are the columns' items.
         """
@@ -207,7 +207,7 @@ class HistorySource(EventModelSource):
     def _best_without_scoring_all(
         self, query: Queries, n: int, allowed: Allowed | None
     ) -> Candidates | None:
-        """Returns one user's list at a cost that does not grow with the catalogue, or None if it cannot."""
+        """Returns one user's list from only the items that their history reaches, or None if it cannot."""
         liked = query.histories.liked()
         if not (self._model.is_personal and len(liked.items)):
             return self._for_a_guest(query.left_out, n, allowed)

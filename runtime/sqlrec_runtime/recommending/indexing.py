@@ -26,16 +26,16 @@ from sqlrec_runtime.spec.lists.event_options import IndexChoice
 
 INDEX_RECALL = "index_recall"  # Its name among a version's metrics
 
-_LEAST_RECALL = 0.98
+_LEAST_RECALL = 0.98  # An index must find this share of the exact top 10, or it is not saved.
 _AIMED_RECALL = 0.995  # Tuning aims higher than is needed, so that other users still pass.
 _LIST_LENGTHS = (10, 100)  # Tuning must reach that recall at both. The check uses the first.
-_USERS = 1000  # Half of them tune the search, and the others check it.
-_LEAST_PATIENCE = 8
+_USERS = 1000  # The most users to test on. Half of them tune the search, and the others check it.
+_LEAST_PATIENCE = 8  # In cells. Tuning starts here, and doubles it.
 _MOST_PATIENCE_SHARE = 1 / 4  # The highest patience, as a share of the cells
 _MOST_PRODUCTS_SHARE = 1 / 4  # If a search scores more of the items, scoring them all is as quick.
 _SAMPLED_FOR_A_CELL = 32  # The vectors that k-means sees, for each cell
-_ROUNDS = 8  # Of k-means
-_SCORES_AT_A_TIME = 2**24
+_ROUNDS = 8  # The iterations of k-means
+_SCORES_AT_A_TIME = 2**24  # The size of a batch of exact scores: queries times items
 # A score within this share of a list's best counts as a tie, since items with equal vectors are as
 # good as one another.
 _SAME_SCORE = 1e-5
@@ -45,7 +45,7 @@ _SAME_SCORE = 1e-5
 class Indexing:
     """Decides whether a model of this log gets an index, and builds it."""
 
-    choice: IndexChoice
+    choice: IndexChoice  # model.index
     log: EventLog
     seed: int
 
@@ -136,7 +136,7 @@ def _unit_vectors(vectors: np.ndarray) -> np.ndarray:
 
 def _cells_of(vectors: np.ndarray, centers: np.ndarray, meter: Meter) -> np.ndarray:
     """Returns the number of each vector's nearest center."""
-    size = 1024
+    size = 1024  # Vectors at a time
     blocks = [vectors[start : start + size] for start in range(0, len(vectors), size)]
     cells = []
     for part in on_all_cores(lambda block: (block @ centers.T).argmax(axis=1), blocks):
@@ -175,7 +175,10 @@ class _RecallTest:
         self._exact = np.concatenate(list(on_all_cores(self._exact_scores, batches)))
 
     def tuned(self) -> _TestResult:
-        """Finds the least patience that serves half of the queries, and tests it on the other half."""
+        """Tunes the patience on half of the queries, and tests it on the other half.
+
+        The patience is doubled until it reaches _AIMED_RECALL or its upper limit.
+        """
         queries = np.arange(len(self._vectors))
         tuning = queries[::2]
         checking = queries[1::2] if len(queries) > 1 else queries
@@ -203,12 +206,14 @@ class _RecallTest:
         products = 0
         queries = queries[self._exact[queries, 0] > -np.inf]  # Other queries leave out every item.
         if not len(queries):
-            return _TestResult(patience, 1.0, 0.0, 0)
+            return _TestResult(patience, recall=1.0, products_share=0.0, query_count=0)
         for query in queries:
             exact = self._exact[query, :length]
             exact = exact[exact > -np.inf]
             skipped = self._left_out.take(np.array([query])).items
-            nearest = index.nearest(self._vectors[query], length, skipped, None, self._by_cosine)
+            nearest = index.nearest(
+                self._vectors[query], length, skipped, by_cosine=self._by_cosine
+            )
             floor = exact[-1] - _SAME_SCORE * abs(exact[0])
             hits += int(np.count_nonzero(nearest.scores >= floor))
             possible_hits += len(exact)

@@ -65,7 +65,7 @@ class ItemIndex:
         `in_model_order` sorts the items by the model's numbers, with the unknown ones last.
         """
         if ids is None:
-            return cls(rows.combine_chunks(), None)
+            return cls(rows.combine_chunks(), ids=None)
         keys = fingerprints(rows, ids.item, ids.id_rule)
         first_rows, places = first_rows_of(keys)
         order = np.flatnonzero(keys[first_rows])  # The distinct ids, without NULL, whose key is 0

@@ -39,10 +39,14 @@ class EventArrays(NamedTuple):
         """A mask of the events that have both a user and an item."""
         return (self.users >= 0) & (self.items >= 0)
 
-    def take(self, places: np.ndarray) -> "EventArrays":
-        times = None if self.times is None else self.times[places]
+    def take(self, positions: np.ndarray) -> "EventArrays":
+        times = None if self.times is None else self.times[positions]
         return EventArrays(
-            self.users[places], self.items[places], times, self.roles[places], self.is_liked[places]
+            self.users[positions],
+            self.items[positions],
+            times,
+            self.roles[positions],
+            self.is_liked[positions],
         )
 
     def goals_among(self, is_chosen: np.ndarray) -> np.ndarray:
@@ -66,9 +70,9 @@ def kind_names(column: str, values: pa.Array) -> tuple[list[str], np.ndarray]:
 
 def kind_numbers(column: str, values: pa.Array, kinds: Sequence[EventKind]) -> np.ndarray:
     """Returns each row's position in `kinds`, or -1 for an unknown kind."""
-    names, places = kind_names(column, values)
+    names, positions = kind_names(column, values)
     numbers = {kind.name: number for number, kind in enumerate(kinds)}
-    return np.array([numbers.get(name, -1) for name in names], np.int16)[places]
+    return np.array([numbers.get(name, -1) for name in names], np.int16)[positions]
 
 
 def roles_of(numbers: np.ndarray, kinds: Sequence[EventKind]) -> np.ndarray:
@@ -142,6 +146,6 @@ def distinct_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     is_first = np.empty(len(keys), bool)
     is_first[:1] = True
     np.not_equal(in_order[1:], in_order[:-1], out=is_first[1:])
-    places = np.empty(len(keys), np.intp)
-    places[order] = is_first.cumsum() - 1
-    return in_order[is_first], places
+    positions = np.empty(len(keys), np.intp)
+    positions[order] = is_first.cumsum() - 1
+    return in_order[is_first], positions

@@ -66,15 +66,17 @@ class Likeness:
         self, similar: DenseSource, query: Queries, place: np.ndarray, others: np.ndarray
     ) -> np.ndarray:
         """Does what `between` does for one item of a large catalogue."""
-        query = replace(query, left_out=Histories.of(np.zeros(1, np.intp), place, 1))
+        query = replace(query, left_out=Histories.of(np.zeros(1, np.intp), place, count=1))
         other_places = self._items.places_of_rows(others)
         likeness = np.where(other_places == place, 0, similar.scores_of(query, other_places)[0])
-        highest = max(similar.retrieve(query, 1).scores.max(initial=1e-9), likeness.max(initial=0))
+        highest = max(
+            similar.retrieve(query, n=1).scores.max(initial=1e-9), likeness.max(initial=0)
+        )
         return np.maximum(likeness, 0) / highest
 
     @cached_property
     def _shared_values(self) -> "sparse.csr_array":
-        """A row of length 1 for each item, over the values that at least two items have."""
+        """A matrix of (items, the values that at least two items have), with each row scaled to unit norm."""
         from scipy import sparse  # Lists from vectors start faster without it.
 
         from sqlrec_runtime.features.attributes import unit_rows

@@ -1,7 +1,8 @@
 """Finds the lookalikes of an item that a model does not know: the known items with the closest columns.
 
 A model of events cannot score a new item, so the item gets the weighted mean of its lookalikes'
-scores. Known items are named by their numbers in the model's log.
+scores. Known items are named by their numbers in the model's log of events. A new item is
+named by its place, which is its position in the ItemIndex of the items that may be listed.
 """
 
 from collections.abc import Sequence
@@ -22,8 +23,9 @@ from sqlrec_runtime.spec.values.names import ColumnNames
 if TYPE_CHECKING:
     from sqlrec_runtime.features.attributes import AttributeSpace
 
-_NEIGHBOURS = 30  # The lookalikes of each new item
-# Of equally alike items, the popular ones win, since their scores are surer.
+_NEIGHBOURS = 30  # The most lookalikes that a new item gets
+# Times an item's share of the users, this is added to its likeness. So of equally alike items the
+# popular ones win, whose scores are surer.
 _POPULARITY_BONUS = 1e-4
 
 
@@ -51,7 +53,7 @@ class Lookalikes:
     def nearest(self, items: pa.Table) -> Histories:
         """Returns a row of lookalikes for each of `items`, the most alike last.
 
-        Their weights sum to 1.
+        A row's weights sum to 1. An item that is like no known one gets an empty row.
         """
         if not len(items) or not self.can_place(items):
             return Histories.empty(len(items))

@@ -24,7 +24,9 @@ def scaled(
 
 def normalized(matrix: sparse.csr_array) -> sparse.csr_array:
     """Divides each entry by the square roots of its row's and its column's sums."""
-    return scaled(matrix, power_of(matrix.sum(axis=1), -0.5), power_of(matrix.sum(axis=0), -0.5))
+    return scaled(
+        matrix, power_of(matrix.sum(axis=1), power=-0.5), power_of(matrix.sum(axis=0), power=-0.5)
+    )
 
 
 def with_empty_rows(matrix: sparse.csr_array, is_known: np.ndarray) -> sparse.csr_array:
@@ -40,7 +42,7 @@ def with_empty_columns(matrix: sparse.csr_array, is_known: np.ndarray) -> sparse
 
 
 def pair_count(histories: Histories) -> float:
-    """Returns how many pairs of items `user_matrix` leads to, which measures the work of a fit."""
+    """Estimates how many pairs of items `user_matrix` leads to, which measures the work of a fit."""
     return min(float(np.square(histories.lengths, dtype=np.float64).sum()), _MAX_PAIRS)
 
 
@@ -52,6 +54,7 @@ def user_matrix(histories: Histories, item_count: int, discount: float) -> spars
     """
     lengths = histories.lengths.astype(np.float64)
     limit = lengths.max(initial=0)
+    # Lowers the limit on a user's events by a fifth at a time, but not far below 20.
     while np.square(np.minimum(lengths, limit)).sum() > _MAX_PAIRS and limit > 20:
         limit *= 0.8
     if limit < lengths.max(initial=0):

@@ -61,7 +61,9 @@ class ListMeasures:
         wanted = self._wanted.take(rows)
         pairs = np.unique(wanted.pairs)
         hits = np.isin(pair_keys(np.arange(len(rows))[:, None], items), pairs)
-        wanted_counts = np.bincount(pairs >> 32, minlength=len(rows))
+        wanted_counts = np.bincount(
+            pairs >> 32, minlength=len(rows)
+        )  # A key's high half is its row.
         for name, values in self._values.items():
             k = cutoff(name)
             block = _Block(items[:, :k], hits[:, :k], np.maximum(wanted_counts, 1), k, self._shares)
@@ -98,7 +100,7 @@ def measure_pipeline(
     wanted: Histories,
     names: Sequence[str],
     item_shares: np.ndarray,
-    advance: Callable[[int], object] = int,
+    advance: Callable[[int], object] = lambda _: None,
 ) -> ListMeasures:
     """Makes the queries' lists and measures them. `advance` is told the size of each batch."""
     measures = ListMeasures(names, wanted, item_shares)

@@ -4,6 +4,9 @@ Given the items that may be listed, it indexes them and provides the sources of 
 pipeline asks. There are two kinds. A `HistoryModel` scores items from a user's events, as ItemKNN
 does. A `RowModel` was trained on rows with columns: either two towers, which give vectors for users
 and for items, or a ranker, which scores each pair.
+
+A *log* is the EventLog that a model stores: its users, its items and perhaps their events.
+*Signals* are input features counted from a log. A *side* is "user" or "item".
 """
 
 from abc import ABC, abstractmethod
@@ -50,7 +53,8 @@ from sqlrec_runtime.store.stored import StoredModel
 if TYPE_CHECKING:
     from sqlrec_runtime.recommending.signals.signals import Signals
 
-KEPT_SIGNALS = "events/signals"  # FORGET stores the log's signals here before it changes the log.
+# The folder in which FORGET stores a log's signals before it changes the log
+KEPT_SIGNALS = "events/signals"
 TOWER_INDEX = "index"  # The folder of two towers' index, with their items' vectors
 
 # Two vectors are the same if they differ by less than this share of the longest.
@@ -63,7 +67,7 @@ class Sources:
 
     items: ItemIndex
     for_users: Source
-    for_items: DenseSource | None  # For SIMILAR
+    for_items: DenseSource | None  # Finds similar items for SIMILAR, if the model can
     likeness: Likeness
     new_items: NewItems | None  # The items that the model does not know, if there are any
     _rankers: "WeakKeyDictionary[RowModel, dict[tuple[str, ...], PairScorer]]" = field(
@@ -125,7 +129,7 @@ class ListModel(ABC):
         if self.log is None or not self.log.keeps_events:
             raise RequestError(
                 f"{self.stored} keeps no events, from which the signals of train.signals are "
-                "counted. Take a first stage that keeps them."
+                "counted. Before THEN and in train.negatives_from, name a model that keeps its events."
             )
         return Signals.of(self.log)
 
@@ -215,6 +219,7 @@ class HistoryModel(ListModel):
             numbers = self.log.items.numbers(rows)
             return np.where(numbers[:, None] >= 0, embedder.item_vectors[numbers], np.nan)
         if not self.log.keeps_events:
+            # With repeat=True, it refuses only a model whose scores need the history.
             self.check_without_events(repeat=True)
         liked = self.log.histories.take(self.log.users.numbers(rows)).liked()
         return np.where(liked.lengths[:, None] > 0, embedder.user_vectors(liked), np.nan)
@@ -308,8 +313,8 @@ class RowModel(ListModel):
             row_pairs = self.pair_scorer(rows)
             for_users = BestRowSource(row_pairs, self._source_of(row_pairs), items.rows_of_items)
         if not pairs.has_item_vectors:
-            likeness = Likeness(items, None, self.stored.metadata)
-            return Sources(items, for_users, None, likeness, None)
+            likeness = Likeness(items, similar=None, model=self.stored.metadata)
+            return Sources(items, for_users, for_items=None, likeness=likeness, new_items=None)
         for_items = SimilarTowerSource(pairs, index)
         likeness = Likeness(items, for_items, self.stored.metadata)
         return Sources(items, for_users, for_items, likeness, self._new_items(items))
@@ -330,7 +335,12 @@ class RowModel(ListModel):
             return None
         if items.numbers is None:
             pairs.item_vectors = index.vectors  # These are mapped, so workers share them.
-            return PlacedIndex(index, None, np.zeros(0, np.intp), index.vectors[:0])
+            return PlacedIndex(
+                index,
+                numbers=None,
+                other_places=np.zeros(0, np.intp),
+                other_vectors=index.vectors[:0],
+            )
         if not PlacedIndex.suits(index, items.numbers):
             return None
         changes = np.abs(pairs.item_vectors - index.vectors[items.numbers]).max(axis=1)

@@ -1,4 +1,4 @@
-"""Helps to make negative examples for train.negatives, where a log has only what users took.
+"""Helps to make negative examples for train.negatives, where the rows have only what users took.
 
 A ranker learns from each positive row and from some other items for the same user. This module
 holds the rows, and draws such items by popularity. `tasks/training/negatives.py` builds the
@@ -15,9 +15,11 @@ import pyarrow as pa
 from sqlrec_runtime.data.id_table import IdTable, fingerprints
 from sqlrec_runtime.recommending.kinds import pair_keys
 
-_POPULARITY_POWER = 0.75  # Below 1, so that a model still learns that popular items are liked
+# An item's chance to be drawn is its count of positive rows to this power. It is below 1, so that a
+# model still learns that popular items are liked.
+_POPULARITY_POWER = 0.75
 _DRAWS = 8  # An item that its user has is drawn again, and dropped after so many draws.
-_ROWS_AT_A_TIME = 500_000
+_ROWS_AT_A_TIME = 500_000  # The most examples, real and drawn, in one batch
 
 
 class Pairs(NamedTuple):
@@ -26,7 +28,7 @@ class Pairs(NamedTuple):
     rows: np.ndarray  # Row numbers in Interactions.rows
     items: np.ndarray  # Numbers in Interactions.item_ids
     is_drawn: np.ndarray  # Whether the example is made up, rather than a real row
-    added: dict[str, np.ndarray]  # Further columns, such as the first stage's score
+    added: dict[str, np.ndarray]  # Further columns, such as the score that proposed the item
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The second stage of a pipeline: scores the first stage's candidates again.
+"""The second stage of making a list: gives new scores to the candidates that the first stage found.
 
 A ranker (the model of THEN) scores them first, and then the expression of recommend.score, which
 may read the ranker's score. With neither, the candidates keep the scores of their source.
@@ -23,12 +23,12 @@ _NULL = np.finfo(np.float64).min
 
 @dataclass(frozen=True)
 class Ordering:
-    source: Source  # The first stage's
+    source: Source  # The model that found the candidates and gave them their first scores
     ranker: PairScorer | None = None
     score: PairRule | None = None  # recommend.score
     # recommend.where, if it reads the ranker's score and so had to wait
     where: PairRule | None = None
-    signals: "RankerSignals | None" = None  # For a ranker that reads them
+    signals: "RankerSignals | None" = None  # Counted from events, for a ranker that reads them
 
     @property
     def changes_scores(self) -> bool:

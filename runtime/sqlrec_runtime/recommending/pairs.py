@@ -2,7 +2,7 @@
 
 Encoding a row for each pair would repeat most of the work. So the items' features are encoded once,
 and the users' once for each batch. These encoded "parts" are then gathered for the pairs. Only
-features that read both sides are encoded for each pair.
+features that read columns of both the user and the item are encoded for each pair.
 """
 
 from collections.abc import Mapping
@@ -22,8 +22,9 @@ from sqlrec_runtime.spec.lists.event_columns import side_columns
 from sqlrec_runtime.spec.outputs import ranked_label
 from sqlrec_runtime.spec.values.names import ColumnNames
 
-PAIRS_AT_A_TIME = 65_536
-# In a server, where a long request must often give way to others, the steps are smaller.
+PAIRS_AT_A_TIME = 65_536  # The pairs that are scored in one step
+# In a server, where a long request must often give way to others, the steps are smaller. A step then
+# has at most so many pairs, and copies about so many bytes of the users' columns.
 _PACED_PAIRS = 2048
 _PACED_BYTES = 2**17
 
@@ -76,7 +77,7 @@ class PairScorer:
     ) -> np.ndarray:
         """Returns the model's raw output for each pair.
 
-        `added` has more columns, with a value for each.
+        `added` has more columns, with a value for each pair.
         """
         of_users = {
             name: values for name, values in self._bound(users).items() if name not in self._items
@@ -138,7 +139,7 @@ class PairScorer:
 
     @cached_property
     def _any_row(self) -> Parts:
-        """One encoded row with every feature. It fills in for the other side, which a tower ignores."""
+        """One encoded row with every feature. It fills in for the features that a tower ignores."""
         return self._parts(
             {name: self._background[name][:1] for name in self._encoder.columns}, Tally()
         )
@@ -146,7 +147,7 @@ class PairScorer:
     def _vectors(self, parts: Parts, count: int, side: str) -> np.ndarray:
         assert isinstance(self._model, HasTowers)
         if not count:
-            return self._vectors({}, 1, side)[:0]  # An empty array of the right width
+            return self._vectors({}, count=1, side=side)[:0]  # An empty array of the right width
         blocks = []
         step = _PACED_PAIRS if is_paced() else PAIRS_AT_A_TIME
         for start in range(0, count, step):

@@ -1,6 +1,6 @@
 """The pipeline that makes every list, in three stages.
 
-Retrieval asks the model's source for each query's best candidates. Ordering may score them again,
+Retrieval asks the model's source for each query's best candidates. Ordering may rescore them,
 with a ranker or a rule. Selection applies quotas and diversity. A query is one asker of a list,
 usually a user, and its ordered candidates are its pool. Items are rows of the ItemIndex, in which
 one item may have several rows.
@@ -55,7 +55,7 @@ class Pipeline:
     retrieval: Retrieval
     ordering: Ordering
     selection: Selection | None = None
-    # How many candidates to order again, if a ranker or an option asks
+    # How many candidates to retrieve for each query. None means that the list's length decides.
     pool_size: int | None = None
     orders_all: bool = False  # Whether every item is a candidate
     exploration: Exploration | None = None
@@ -203,7 +203,7 @@ class Pipeline:
     def _scores_beyond(self, query: Queries, rows: list[int], size: int) -> list[float]:
         """Scores randomly drawn rows that were not in the pool.
 
-        A ranker sees them at the rank after it.
+        A ranker sees each at the first rank beyond a pool of `size`.
         """
         unscored = Candidates.of_one(np.array(rows), np.zeros(len(rows)))
         scored = self.retrieval.scored(query, unscored)

@@ -19,6 +19,8 @@ from sqlrec_runtime.recommending.vector_index import LONGEST_LIST, VectorIndex
 
 
 class PlacedIndex:
+    """A vector index whose searches take and return places instead of numbers."""
+
     def __init__(
         self,
         index: VectorIndex,

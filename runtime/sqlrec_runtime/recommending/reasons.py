@@ -8,6 +8,9 @@ The first of these reasons that applies is given:
 - popular: nothing in the history led to it.
 - similar: its attributes are like those of an item in the history.
 - related: other users' events connect it with an item in the history.
+
+The *pipeline* makes the lists. Its first stage is the model that finds the candidates, and `log`
+has that model's items. A *cause* is the item of the history that led to a listed one.
 """
 
 import numpy as np

@@ -19,13 +19,15 @@ from sqlrec_runtime.recommending.rules import PairRule
 from sqlrec_runtime.recommending.sources import Allowed, Queries, Source
 
 _FIRST_MARGIN = 4  # At first, this many times the needed candidates are fetched for a rule.
-_GROWTH = 16  # If too few pass, this many times more are fetched.
-_SORTED_SHARE = 1 / 8  # Beyond this share of the items, asking the rule about them all is quicker.
+_GROWTH = 16  # If too few pass the rule, the next try fetches this many times as many.
+# Rather than fetch more than this share of the items, it is quicker to apply the rule to them all.
+_SORTED_SHARE = 1 / 8
 
 
 class Retrieval:
-    """With `by_row`, candidates are rows of the index, so an item may come once for each of its rows.
+    """Finds candidates with a source, under the rule `where`.
 
+    With `by_row`, candidates are rows of the index, so an item may come once for each of its rows.
     `score_name` is what `where` calls the source's score.
     """
 

@@ -1,8 +1,8 @@
-"""Adapts models that were trained on rows to the pipeline, as sources of candidates.
+"""Adapts models that were trained on a table's rows to the pipeline, as sources of candidates.
 
 A ranker must score every pair of a user and an item. Two towers give a vector for each user and
 item, and a score is their dot product. Items are named by their places in the ItemIndex, the table
-of the items that may be listed.
+of the items that may be listed. An item may have several rows there, such as one for each shop.
 """
 
 from collections.abc import Callable
@@ -18,9 +18,9 @@ from sqlrec_runtime.recommending.pairs import PAIRS_AT_A_TIME, PairScorer
 from sqlrec_runtime.recommending.placed_index import PlacedIndex
 from sqlrec_runtime.recommending.sources import FEW_ITEMS, Allowed, Causes, DenseSource, Queries
 
-_BLOCK_SCORES = 2**24  # A batch has at most so many scores, and so many users.
-_BLOCK_USERS = 16_384
-_PRIOR_EVENTS = 3  # How many events a new user's vector must outweigh
+_BLOCK_SCORES = 2**24  # The most scores (users times items) in one batch
+_BLOCK_USERS = 16_384  # The most users in one batch
+_PRIOR_EVENTS = 3  # In FoldIn, an unknown user's vector counts as much as about so many events.
 
 
 class _RowSource(DenseSource):
@@ -91,7 +91,7 @@ class FoldIn:
 
 
 class TowerSource(_RowSource):
-    """Two towers.
+    """Scores items by the dot products of two towers' vectors.
 
     `fold_in` is costly, and is called only once a user has given events or asks for reasons.
     """

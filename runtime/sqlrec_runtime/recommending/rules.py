@@ -18,9 +18,9 @@ from sqlrec_runtime.spec.lists.rules import RETRIEVAL_COLUMNS, Rules
 from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.values.names import ColumnNames
 
-_PAIRS_AT_A_TIME = 2**20
+_PAIRS_AT_A_TIME = 2**20  # The pairs for which an expression is evaluated in one step
 _PACED_BYTES = 2**21  # The size of a step in a server, where a long request must often give way
-_OTHER_BYTES_OF_A_PAIR = 32
+_OTHER_BYTES_OF_A_PAIR = 32  # What a pair takes beside its columns, such as its score
 
 Added = Mapping[str, np.ndarray]  # Scores and ranks, with a value for each pair
 
@@ -83,7 +83,7 @@ class PairRule:
         expression.check(no_pairs, [*columns.of_users, *columns.of_items, *columns.added])
 
     def fixed_verdicts(self) -> np.ndarray | None:
-        """Returns whether each row of the items passes, or None if that depends on the user or the moment."""
+        """Returns whether each row of the items passes, or None if that depends on more than the item."""
         if not (self._reads_only_items and self._expression.is_repeatable):
             return None
         rows = np.arange(self._row_count)

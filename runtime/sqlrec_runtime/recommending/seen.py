@@ -30,29 +30,30 @@ def seen_pairs(
 
 
 def _matches(
-    side: pa.Table, seen: pa.Table, model_ids: IdTable | None, id_rule: int
+    table: pa.Table, seen: pa.Table, model_ids: IdTable | None, id_rule: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Joins `seen` with `side` on all shared columns.
+    """Joins `seen` with `table` on all shared columns.
 
     Returns the matches' row numbers in each of the two.
     """
     # Rows of both tables get the same key if they agree in all columns so far.
-    keys = np.zeros(len(side) + len(seen), np.int64)
-    for name in filter(ColumnNames(seen.column_names).find, side.column_names):
-        ids, side_ids = IdTable.of(side, [name], id_rule=id_rule)
+    keys = np.zeros(len(table) + len(seen), np.int64)
+    for name in filter(ColumnNames(seen.column_names).find, table.column_names):
+        ids, table_ids = IdTable.of(table, [name], id_rule=id_rule)
         tries_other_spellings = id_rule == ID_RULE
         seen_ids = (
             ids.numbers_in_partial_table(seen, model_ids)
             if tries_other_spellings
             else ids.exact_numbers(seen)
         )
-        # NULL matches NULL, and an id that `side` lacks matches nothing.
+        # NULL matches NULL, and an id that `table` lacks matches nothing.
         seen_ids[(seen_ids == UNKNOWN) & (fingerprints(seen, [name]) != 0)] = len(ids)
-        codes = np.concatenate([side_ids, seen_ids]) - UNKNOWN
+        # Subtracting UNKNOWN, which is -1, gives codes from 0 to len(ids) + 1.
+        codes = np.concatenate([table_ids, seen_ids]) - UNKNOWN
         keys = np.unique(keys * (len(ids) + 2) + codes, return_inverse=True)[1]
-    side_keys = keys[: len(side)]
-    seen_keys = keys[len(side) :]
-    counts = np.bincount(side_keys, minlength=len(keys))
+    table_keys = keys[: len(table)]
+    seen_keys = keys[len(table) :]
+    counts = np.bincount(table_keys, minlength=len(keys))
     starts = np.cumsum(counts) - counts
-    side_rows = np.argsort(side_keys, kind="stable")[runs(starts[seen_keys], counts[seen_keys])]
-    return np.repeat(np.arange(len(seen)), counts[seen_keys]), side_rows
+    table_rows = np.argsort(table_keys, kind="stable")[runs(starts[seen_keys], counts[seen_keys])]
+    return np.repeat(np.arange(len(seen)), counts[seen_keys]), table_rows

@@ -17,7 +17,7 @@ from sqlrec_runtime.recommending.kinds import pair_keys
 from sqlrec_runtime.recommending.likeness import Likeness
 
 # For so many positions of a list, one more candidate's likeness is fetched ahead.
-_PLACES_PER_GUESS = 25
+_POSITIONS_PER_GUESS = 25
 _MAX_HELD_VALUES = 2**20  # The most likenesses that are held ahead
 
 
@@ -74,7 +74,7 @@ class _QuotaCounter:
     def take(self, users: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Counts these candidates as listed.
 
-        Returns the positions in the flat pool of all that are barred.
+        Returns the positions, in the flattened pool, of all candidates that the quota now bars.
         """
         self._room[self._entries.take(users * self._width + columns).items] -= 1
         return self._candidate_of_entry[self._room[self._entries.items] <= 0]
@@ -102,7 +102,7 @@ class Diversity:
         # Asking the model costs far more than its arithmetic for one item. So for one user's long
         # list, the candidates that will probably be listed next are asked about along with it.
         most_at_once = likeness.batch_size if len(pool) == 1 else 0
-        self._ahead = min(k // _PLACES_PER_GUESS, most_at_once - 1)
+        self._ahead = min(k // _POSITIONS_PER_GUESS, most_at_once - 1)
         # By column, likenesses that were fetched ahead
         self._asked_ahead: dict[int, np.ndarray] = {}
         self._is_asked = pool[0] < 0
@@ -111,7 +111,8 @@ class Diversity:
         high = np.where(is_known, scores, -np.inf).max(axis=1, keepdims=True)
         with np.errstate(all="ignore"):
             relevance = np.nan_to_num((scores - low) / (high - low))
-        # So that scores still break the ties when the weight is 1
+        # The 1e-9 lets scores break ties even at a weight of 1. The -2 is below any real worth, and
+        # puts padding and candidates without a score last.
         self._relevance = np.where(is_known, max(1 - weight, 1e-9) * relevance, -2)
         self._nearest = np.zeros(pool.shape)  # Each candidate's likeness to the closest listed item
 

@@ -17,7 +17,9 @@ from sqlrec_runtime.recommending.sources import LARGE_CATALOGUE, Allowed, Querie
 from sqlrec_runtime.recommending.top_k import top_k_of_row
 from sqlrec_runtime.recommending.vector_index import LONGEST_LIST
 
-_NEAR_ITEMS = 100  # At least so many similar items are looked at, since a rule may bar some.
+# The shortcut asks the model for at least so many similar items, or for four times the list's
+# length, since a rule may bar some.
+_NEAR_ITEMS = 100
 
 
 class SimilarSource(EventModelSource):

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 LARGE_CATALOGUE = 50_000
 FEW_ITEMS = 4096  # Up to so many items are quick to score one by one.
 
-_BLOCK_SCORES = 2**21  # The scores of one batch
+_BLOCK_SCORES = 2**21  # About how many scores (queries times items) one batch has
 _PACED_BLOCK_SCORES = 2**19  # The same in a server, where a long request must often give way
 
 
@@ -41,7 +41,7 @@ class Queries:
     only: Histories | None = None  # If set, the only places that each list may hold
     # Items that the model does not know, and that similar known ones stand in for in `histories`
     new_items: pa.Table | None = None
-    placed: Histories | None = None  # The events again, by their items' places
+    placed: Histories | None = None  # The events of `histories`, by their items' places
 
     @classmethod
     def without_events(cls, rows: pa.Table) -> "Queries":
@@ -208,7 +208,10 @@ class DenseSource(Source):
 
 
 def batch_size_for(item_count: int) -> int:
-    """Returns how many queries can have a score for every item in memory at one time."""
+    """Returns how many queries to put into a batch in which each gets a score for every item.
+
+    Outside a server, that is from 32 to 4096.
+    """
     if is_paced():
         return max(1, _PACED_BLOCK_SCORES // max(item_count, 1))
     return min(max(_BLOCK_SCORES // max(item_count, 1), 32), 4096)

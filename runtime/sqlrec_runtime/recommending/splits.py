@@ -1,9 +1,9 @@
 """Decides which events are held out of a recommender's training, to validate its lists on.
 
 It holds out the last period, each user's last basket (their events at one time), a random share, or
-the rows of validation.select. No split divides a basket. Lists are judged by the "wanted" events:
-held-out, liked events of the goal's kind, such as purchases. Evidence is a lesser event, such as a
-view. A repeat is a goal event on an item that the user already has.
+the rows of validation.select. No split by time divides a basket. Lists are judged by the "wanted"
+events: held-out, liked events of the goal's kind, such as purchases. Evidence is a lesser event,
+such as a view. A repeat is a goal event on an item that the user already has.
 """
 
 from dataclasses import dataclass, replace
@@ -21,12 +21,16 @@ from sqlrec_runtime.spec.options.declaration import OptionError
 
 _ENOUGH_USERS = 200  # A period is held out only if so many users have a goal event in it,
 _ENOUGH_JUDGED = 50  # and so many of them can be judged.
-_SHORT_LOG_DAYS = 28
+_SHORT_LOG_DAYS = 28  # A log that spans fewer days holds out its last day, not a week or month.
 _PERIOD_DAYS = {"day": 1, "week": 7, "month": 30}
-_RANDOM_SHARE = 0.2
-_SHARE_OF_USERS = 0.1
-_MOST_GOALS = 0.5  # The largest share of the goal events that is held out beside evidence
-_ROUNDING = 1e-9  # Of a period's length, so that an event at its very start is always before it
+_RANDOM_SHARE = 0.2  # The default share of each user's goal events to hold out, without times
+_SHARE_OF_USERS = 0.1  # The default share of the users to hold out, where whole users are
+# In a log with evidence, about the largest share of the goal events that is held out
+_MOST_GOALS = 0.5
+# A period is shortened by this share, so that an event at its very start is before it.
+_ROUNDING = 1e-9
+# Without times, the rows of validation.select count as copies of training events only if this share
+# of them is in the log.
 _NEARLY_ALL = 0.95
 
 
@@ -34,7 +38,7 @@ class SplitRule(NamedTuple):
     """What a statement says about its split."""
 
     day: float | None = None  # The length of a day in the times' units, if they are real times
-    repeat: bool = False
+    repeat: bool = False  # Whether repeats are wanted too
     last: float | str | None = None  # validation.last
     share: float | None = None  # validation.split
     seed: int = 0
@@ -49,7 +53,7 @@ class Split(NamedTuple):
     given: np.ndarray  # The earlier events of users who first appear in the held-out period
     wanted: np.ndarray  # What lists are judged by
     share_of_repeats: float  # Among the held-out goal events. They are wanted only with repeats.
-    title: str
+    title: str  # What is held out, for messages, such as "the last week"
     period_start: float = np.inf  # All events after it are held out.
     period: float | None = None  # The length of that period
 
@@ -245,7 +249,7 @@ def _period(events: EventArrays, length: float, rule: SplitRule, name: str) -> S
     is_late = events.times > start
     is_newcomer = ~events.of_users_with(~is_late)
     given = is_newcomer.copy()
-    given[is_newcomer] = _before_last_baskets(events.take(is_newcomer), rule.repeat, None)
+    given[is_newcomer] = _before_last_baskets(events.take(is_newcomer), rule.repeat, share=None)
     split = _split(events, ~is_late, given, rule, f"the last {name}")
     return split._replace(period_start=start, period=length)
 
@@ -310,6 +314,7 @@ def _random_share(events: EventArrays, rule: SplitRule) -> Split:
         goals = goals[np.unique(pairs[goals], return_index=True)[1]]
     counts = np.bincount(users[goals], minlength=users.max() + 1)
     has_evidence = np.bincount(users, events.roles == EVIDENCE) > 0
+    # A user gives at least one goal event. One without evidence must also keep one.
     quotas = np.minimum(np.maximum(np.rint(share * counts), 1), counts - ~has_evidence)
     chances = np.random.default_rng(rule.seed).random(len(goals))
     goals = goals[np.lexsort((chances, users[goals]))]

@@ -18,9 +18,11 @@ from sqlrec_runtime.spec.values.durations import DAY_SECONDS, UNIX_SECONDS, UNIX
 
 _EXACT_WHOLE_NUMBERS = 2**53  # Up to here, a float64 holds every whole number.
 # A date with an hour, such as 2026013117, is as large as a Unix time in seconds, but is none.
+# This matches YYYYMMDDHH for the years 1970 to 2099.
 _DATE_AND_HOUR = re.compile(r"(19[7-9]|20\d)\d(0[1-9]|1[0-2])([0-2]\d|3[01])([01]\d|2[0-3])")
-_STRAY_SHARE = 0.02  # At most this share of the events can be strays at either end.
-# Beyond such a gap lie placeholders like 9999-12-31, which may be many more.
+_STRAY_SHARE = 0.02  # About the largest share of the events that can be strays at either end
+# Beyond a gap of so many days lie placeholders like 9999-12-31. They are strays even if they make
+# up a third of the events.
 _PLACEHOLDER_DAYS = 3650
 
 
@@ -107,6 +109,8 @@ def _last_before_strays(times: np.ndarray, day: float | None) -> float:
     most_strays = min(max(int(_STRAY_SHARE * len(times)), 2), len(times) // 4)
     usual = times[most_strays : len(times) - most_strays]
     span = usual[-1] - usual[0]
+    # A long gap is four times the usual events' whole span. On a clock it is four times their longest
+    # gap, and at least their span, taken as between a week and a month.
     if day is None:
         long_gap = max(4 * span, 1)
     else:

@@ -3,6 +3,9 @@
 The towers learn from rows, but their lists must leave out the items that a user already has, and
 the log says which those are. It grows with each warm start and each slice of online training, so
 most of this file merges new events into an earlier log.
+
+An event's *kind* is the value of the column FOR kind, and the *goal* is the kind that lists aim
+for, such as a purchase. A *slice* is one portion of an online training's rows.
 """
 
 from collections.abc import Sequence
@@ -37,7 +40,7 @@ class TowerEvents:
 
     logged: LoggedEvents
     features: Sequence[Feature]
-    columns: EventColumns  # It has all id columns. The log may need only one of each side's.
+    columns: EventColumns  # It has all id columns. The log may keep only one for users or items.
 
     @classmethod
     def read(

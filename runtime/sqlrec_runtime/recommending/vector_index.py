@@ -21,7 +21,7 @@ from sqlrec_runtime.store.upload import Upload
 
 LONGEST_LIST = 2000  # A longer list is quicker to find by scoring every item.
 
-_ARRAYS = ("centers", "starts", "members", "lengths")
+_ARRAYS = ("centers", "starts", "members", "lengths")  # The fields that are saved as files
 _ALL_OPEN = np.zeros(0, bool)  # Tells the kernel that there is no mask.
 
 
@@ -42,7 +42,7 @@ class VectorIndex:
     lengths: np.ndarray  # The length of each member's vector
     # A search ends after so many cells in a row that add nothing to its list.
     patience: int = 0
-    # The same for similar items. 0 means that the index must not find those.
+    # The same for searches by cosine, for similar items. 0 means that the index is not used for those.
     cosine_patience: int = 0
     recall: float = 0.0  # The share of the exact top 10 that it found when it was tested
 

@@ -30,7 +30,7 @@ class Measured(Generic[Outcome]):
 
     value: float | None  # Of the search's metric
     outcome: Outcome  # Whatever the proposer wants to keep of the trial, such as the fitted model
-    # Decides between trials in the place of `value`, if it is a steadier figure
+    # Decides between trials instead of `value`, if it is a steadier figure
     compared_by: float | None = None
 
 
@@ -43,7 +43,7 @@ class Proposal(Generic[Outcome]):
     work: Callable[[], Measured[Outcome]]
     kind: str = ""  # Such as a model's name. The best trial of each kind is kept.
     deadline: float = math.inf  # By time.monotonic
-    # Whether to give it up, given its losses so far
+    # Says whether to give the trial up, given its validation losses so far
     is_poor: Callable[[list[float]], bool] = lambda _: False
 
 
@@ -59,9 +59,11 @@ class _StopTrial(BaseException):
 
 @dataclass
 class Search(Generic[Outcome]):
+    """Runs proposed trials within the limits of `trials`, and keeps the best of each kind."""
+
     trials: Trials
     least_gain: float = 0.0  # The share by which a trial must beat the best of its kind
-    # These three describe the best trial of each kind. A recalled trial has no outcome.
+    # These three describe the best trial of each kind. One from `recall` has no outcome.
     best: dict[str, Trial] = field(default_factory=dict)
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     merits: dict[str, float] = field(default_factory=dict)  # Signed so that higher is better

@@ -31,6 +31,8 @@ class Trial:
 
 @dataclass
 class Trials:
+    """The trials so far, with the metric that they are compared by and the most that may be run."""
+
     metric: str = "loss"
     limit: int = MAX_TRIALS
     deadline: float = math.inf  # By time.monotonic

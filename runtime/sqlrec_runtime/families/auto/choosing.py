@@ -3,6 +3,8 @@
 A candidate is a kind of model with some settings. Candidates are tried while there is time, and
 measured on the held-out rows of one or more folds. The best candidate of each kind then gets a
 weight in the blend. The trials run in search/loop.py, to which this module proposes them.
+
+A *fold* is one split of the rows into training and validation rows.
 """
 
 import time
@@ -38,15 +40,15 @@ _CANDIDATES: dict[Kind, list[list[dict[str, float]]]] = {
     "network": [[{}, {"model.dropout": 0.3}]],
 }
 _ENOUGH_HELD_OUT = 2000  # With fewer validation rows, more folds are added.
-_MORE_FOLDS = 4
-# In less time, more folds would cut every fit short and leave the network out.
+_MORE_FOLDS = 4  # How many folds are then added
+# With a budget of fewer seconds, more folds would cut every fit short and leave the network out.
 _SECONDS_FOR_FOLDS = 30
 _TOO_FEW_HELD_OUT = 200  # With fewer validation rows, folds are added however short the time is.
 _WEIGHED_ROWS = 200_000  # The most held-out rows of a fold that are scored
-_EVEN_WEIGHTS = 2.0  # The precision of a prior that all members count alike
+_EVEN_WEIGHTS = 2.0  # The strength of a penalty that pulls the members' weights towards being equal
 _LEAST_WEIGHT = 0.04  # A member with a smaller weight is left out.
 _TRIAL_SHARE = 0.9  # The most of the spare time that one trial may take
-_SLOWDOWN = 1.3  # How much longer than a kind's best trial its next one is expected to take
+_SLOWDOWN = 1.3  # A kind's next trial is expected to take this many times as long as its best.
 
 
 class FittedCandidate(NamedTuple):
@@ -78,9 +80,8 @@ class Chooser:
         )
         self._trials = trials
         self._loop = Search[FittedCandidate](trials)
-        self._best = (
-            self._loop.outcomes
-        )  # The best trial of each kind, which the loop keeps current
+        # The best trial of each kind, which the loop keeps current
+        self._best = self._loop.outcomes
 
     def choose(self) -> list[tuple[FittedCandidate, float]]:
         """Tries the candidates, and returns the chosen members, each with its weight."""
@@ -109,6 +110,7 @@ class Chooser:
         """Proposes the first candidate of each kind, and then climbs each kind's ladders."""
         for number, kind in enumerate(kinds):
             if not self._best or self._spare_seconds >= 1:
+                # All but the last kind get half of that share, to leave time for the rest.
                 share = _TRIAL_SHARE / min(2, len(kinds) - number)
                 yield self._proposal(Candidate(kind, _CANDIDATES[kind][0][0]), share)
         for name in self._loop.ranked_kinds:
@@ -134,7 +136,7 @@ class Chooser:
 
     @property
     def _spare_seconds(self) -> float:
-        """The time left, after what fitting the members again will take."""
+        """The time left, less what the final fit of the members on all rows will take."""
         refit_seconds = sum(trial.seconds for trial in self._best.values()) / len(self._folds)
         return (
             self._deadline

@@ -1,7 +1,7 @@
 """Declares AutoClassifier and AutoRegressor: their options, and how these affect a training.
 
-An Auto model tries linear, tree and network models (its members), and blends the best. The front
-reads this module too, so it imports no heavy library. family.py does the fitting.
+An Auto model tries linear, tree and network models (its members), and blends the best. The
+compiler reads this module too, so it imports no heavy library. family.py does the fitting.
 """
 
 import re

@@ -35,8 +35,9 @@ from sqlrec_runtime.store.stored import StoredModel
 from sqlrec_runtime.store.upload import Upload
 
 _SECONDS = 120  # The default time limit, unless the rows call for more
-_SECONDS_PER_ROW = 600e-6
-_SHARE_FOR_FITS = 0.9  # The rest of the time is for encoding again and for saving.
+_SECONDS_PER_ROW = 600e-6  # The default time limit for each training row, where that comes to more
+# The share of the time limit for fitting. The rest is for encoding all rows and saving.
+_SHARE_FOR_FITS = 0.9
 
 
 class Member(NamedTuple):
@@ -120,9 +121,10 @@ class Auto(RowFamily):
         for member in cast(Blend, fitted.scorer).members:
             if member.kind == "network":
                 return Networks().save_weights(
-                    upload, Fitted(member.scorer, fitted.prepared, 0, 0), None
+                    upload, Fitted(member.scorer, fitted.prepared, rows=0, steps=0), previous=None
                 )
-        save_pending(upload, 0, fitted.scorer.encoder, -1)
+        # Saves all counts of the ids that are still too rare to be admitted.
+        save_pending(upload, layer=0, encoder=fitted.scorer.encoder, since_run=-1)
         return ()
 
     def save_model(self, upload: Upload, fitted: Fitted) -> None:

@@ -52,7 +52,7 @@ class Fold:
         if candidate.kind == "linear":
             if self._linear is None:
                 raise Error("There are too many classes or ids for a linear model.")
-            return Fitted(self._linear, prepared, rows, 0)
+            return Fitted(self._linear, prepared, rows, steps=0)
         if candidate.kind == "trees":
             settings = candidate.settings | {"seed": seed}
             trees = boost(
@@ -65,6 +65,7 @@ class Fold:
             )
             rounds = trees.booster.num_boosted_rounds()
             return Fitted(trees, prepared, rows, steps=rounds, refit_schedule=rounds)
+        # The network takes over the user's embedding.* options, which say which ids get a vector.
         admission = self.training.settings.embedding.model_dump(exclude_defaults=True)
         options = {f"embedding.{name}": value for name, value in admission.items()}
         general_settings = read_settings(

@@ -6,6 +6,8 @@ label is not among them.
 
 A single field has one id in each row, and a pooled field has a list. Fields are named by their
 *place*: their position among the single fields, followed by the pooled ones.
+
+A *field* is one categorical input of the model, such as the user's id.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,14 +20,16 @@ import numpy as np
 from sqlrec_runtime.families.linear import likeliest_penalty
 from sqlrec_runtime.features.encoded import Batch
 
-_FOLDS = 8
+_FOLDS = 8  # Training row r is in fold r % _FOLDS.
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # An odd multiplier that hashes several ids into one key
 # The search for crosses looks at no more rows and fields than these.
 _SCREENED_ROWS = 150_000
 _SCREENED_FIELDS = 32
-_MAX_CROSSES = 24
+_MAX_CROSSES = 24  # The most crosses that get a statistic
 _EXTENDED = 3  # The first few crosses that are taken are also tried with one more field.
-_LEAST_GAIN = 4.0  # In log-likelihood: more than chance gives the best of some hundred pairs
+# The gain in log-likelihood that a cross needs. It is more than chance gives the best of some
+# hundred pairs.
+_LEAST_GAIN = 4.0
 
 
 @dataclass(frozen=True)

@@ -32,12 +32,14 @@ if TYPE_CHECKING:
     from xgboost import Booster, DMatrix
 
 _MAX_CELLS = 2**28  # If the inputs would have more values than this, the rows are sampled.
-_MAX_ROUNDS = 3000
+_MAX_ROUNDS = 3000  # Of boosting, if nothing stops it sooner
 _PATIENCE = 40  # Boosting stops after so many rounds with no gain.
 _LEAST_GAIN = 2e-4  # The smallest gain that counts, as a share of the first round's loss
-_FEW_IDS = 24  # Up to here, each id of a field is also an input of its own.
+# In a field with up to so many ids, or a pooled one with twice as many, each id is also an input of
+# its own.
+_FEW_IDS = 24
 _MAX_TARGETS = 6  # Statistics are kept for this many outputs: those that vary most.
-_MAX_VALIDATION_ROWS = 100_000
+_MAX_VALIDATION_ROWS = 100_000  # The most held-out rows by which boosting decides when to stop
 
 
 @dataclass
@@ -55,6 +57,7 @@ class TreeInputs:
 
         Crosses of fields are chosen by what `linear` gets wrong.
         """
+        # A rough count of the inputs: 4 for each field, the numbers, and 100 for the crosses.
         estimated_width = 4 * len(encoder.fields) + sum(encoder.number_widths) + 100
         rows = examples.rows[: _MAX_CELLS // estimated_width]
         batch = examples.data.take(rows)
@@ -67,7 +70,8 @@ class TreeInputs:
         )
         top_outputs = np.argsort(-true_outputs.var(axis=1), kind="stable")[:_MAX_TARGETS]
         centered = (
-            true_outputs[top_outputs] - np.average(true_outputs[top_outputs], 1, shares)[:, None]
+            true_outputs[top_outputs]
+            - np.average(true_outputs[top_outputs], axis=1, weights=shares)[:, None]
         )
         scaled = centered / np.maximum(centered.std(axis=1, keepdims=True), 1e-9)
         described = _fields_with_statistics(encoder)
@@ -121,6 +125,7 @@ class TreeInputs:
         ]
         if means:
             parts.append(reduce(np.add, means))
+        # The column of zeros keeps the matrix from being empty.
         return np.concatenate(
             [np.zeros((len(ids.single), 1)), *parts, *statistics], axis=1, dtype=np.float32
         )

@@ -1,8 +1,8 @@
 """Declares the classical models, with their options: k-means, a one-class SVM, a score card, a
 forecast.
 
-A model's column policy says how it reads the query's columns. The front reads this module too, so
-it imports no heavy library. Each model is fitted by a module beside this one.
+A model's column policy says how it reads the query's columns. The compiler reads this module too,
+so it imports no heavy library. Each model is fitted by a module beside this one.
 """
 
 from collections.abc import Mapping
@@ -129,6 +129,7 @@ class KMeansColumnPolicy(PlainColumnPolicy):
 class SVMColumnPolicy(PlainColumnPolicy):
     @property
     def own_label(self) -> Label:
+        # The label has no column. Its classes are -1 for an outlier and 1 for a usual row.
         return Label("", "outliers", [-1, 1])
 
 

@@ -3,6 +3,9 @@
 A series has even *steps*, such as days or hours (series.py). A step is *closed* if it recurs and
 never has a row, as a shop's Sundays do. The forecast is worked out when the model is fitted, so
 that scoring only looks a date up.
+
+A step's *stamp* is the time by which the series names it. A season's *period* is its length in
+steps, whereas `Periods` holds when each step starts.
 """
 
 import warnings
@@ -110,7 +113,7 @@ class Forecasts(RowFamily):
         periods = series.steps.periods(count, series.clock)
         scorer = Forecast(prepared.encoder, Objective(training.label, mean), periods, values)
         report = _report(periods, values + mean, shown, are_instants=bool(dates.is_zoned.any()))
-        return Fitted(scorer, prepared, len(examples.rows), 1, report=report)
+        return Fitted(scorer, prepared, len(examples.rows), steps=1, report=report)
 
     def save_model(self, upload: Upload, fitted: Fitted) -> None:
         scorer = cast(Forecast, fitted.scorer)
@@ -173,6 +176,7 @@ def _require_length(length: int, options: ForecastOptions) -> None:
             f"A season of {longest:,} steps must occur twice, and the series has {length:,}. "
             "Select more dates, or shorten model.period."
         )
+    # A step for each of p, d and q, and a few more for the constant and the noise
     least = sum(options.order) + 4
     if length < least:
         raise Error(
@@ -194,7 +198,7 @@ def _shown_steps(series: Series, usual_count: int, options: ForecastOptions) -> 
     first = step_of(options.forecast_start) if options.forecast_start else length
     end = step_of(options.forecast_end) + 1 if options.forecast_end else first + usual_count
     if first < 0:
-        start = spelled_time(steps.stamps(1)[0])
+        start = spelled_time(steps.stamps(count=1)[0])
         raise Error(f"The series starts at {start}, after model.forecast_start. Give a later one.")
     if end <= first:
         raise Error("model.forecast_end lies within the series. Give model.forecast_start too.")
@@ -224,7 +228,7 @@ def _forecast(
             # A constant in the differenced series: its mean, or its drift
             model = ARIMA(rest / spread, order=options.order, trend=[0] * differences + [1])
             fitted = model.fit(method_kwargs={"maxiter": 500}, cov_type="none")
-            values = fitted.predict(0, count - 1) * spread
+            values = fitted.predict(start=0, end=count - 1) * spread
     except (ValueError, np.linalg.LinAlgError) as error:
         raise Error(f"ARIMA could not be fitted ({error}). Lower model.order.") from None
     if not np.isfinite(values).all():

@@ -34,6 +34,7 @@ from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.stored import StoredModel
 from sqlrec_runtime.store.upload import Upload
 
+# The arrays of a sparse matrix, each of which is saved as a file
 _CSR = ("data", "indices", "indptr")
 
 

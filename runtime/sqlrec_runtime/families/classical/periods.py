@@ -80,6 +80,7 @@ def zone_of_moving_midnights(instants: np.ndarray) -> str | None:
     Returns a zone in which each instant starts a day, or None. One fixed hour is no evidence, since
     nearly every hour is midnight somewhere.
     """
+    # Daylight saving time gives midnight two times of day in UTC, or three if the rules changed.
     if len(np.unique(instants - instants.astype("datetime64[D]"))) not in (2, 3):
         return None
     moments = _moments(instants)

@@ -33,10 +33,11 @@ from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.stored import StoredModel
 from sqlrec_runtime.store.upload import Upload
 
-# 600 points at odds of 20 to 1, and 20 more for each doubling
+# Points are _OFFSET + _FACTOR * log odds: 600 at odds of 20 to 1, and 20 more for each doubling.
 _FACTOR = 20 / math.log(2)
 _OFFSET = 600 - _FACTOR * math.log(20)
-_FIRST_VALUES = {"weekday": 1, "hour": 0, "day": 1, "month": 1}  # Where each calendar part starts
+# The lowest value of each part of a date, for naming its bins
+_FIRST_VALUES = {"weekday": 1, "hour": 0, "day": 1, "month": 1}
 
 
 class Card(Linear):

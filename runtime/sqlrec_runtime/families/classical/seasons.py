@@ -3,8 +3,11 @@
 import numpy as np
 import pandas as pd
 
-_LONGEST_USUAL_SEASON = 1500  # STL's time grows with a season's length.
-_LEAST_CORRELATION = 0.3  # Repeating a weaker season adds more noise than it explains.
+# In steps. No longer season is looked for, since STL's time grows with a season's length.
+_LONGEST_USUAL_SEASON = 1500
+# The correlation with itself, one period earlier, that a series needs to have that season.
+# Repeating a weaker season adds more noise than it explains.
+_LEAST_CORRELATION = 0.3
 
 
 def seasons_of(

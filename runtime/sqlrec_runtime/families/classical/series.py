@@ -21,12 +21,15 @@ from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
 
 _SHORTEST_MONTH = np.timedelta64(28, "D")
-_CLOCK_LEEWAY = np.timedelta64(2, "h")  # By how much the stamps of whole days may differ
+# Stamps whose times of day differ by no more than this may still be whole days apart.
+_CLOCK_LEEWAY = np.timedelta64(2, "h")
 _HOUR_SECONDS = 3600
 _DAY_SECONDS = 86_400
 _WEEK_SECONDS = 604_800
 _CHANCE = 0.05  # Recurring gaps count as closed if chance explains less than this share of them.
-_LEAST_OPEN_SHARE = 0.1  # Fewer rows than this are a sign of uneven times, not of opening hours.
+# If a smaller share of the steps has a row, that is a sign of uneven times and not of opening
+# hours, so no step counts as closed.
+_LEAST_OPEN_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ class Steps:
     @property
     def length(self) -> np.timedelta64:
         """The duration of the first step."""
-        return np.diff(self.starts(2))[0]
+        return np.diff(self.starts(count=2))[0]
 
     @property
     def is_whole_days(self) -> bool:

@@ -2,6 +2,8 @@
 
 The `implicit` library fits it, and only the items' vectors are stored. A user's vector is solved
 from their events whenever they ask for a list.
+
+An item's *strength* in a user's history is log2(1 + the summed weight of their events on it).
 """
 
 from dataclasses import dataclass
@@ -29,6 +31,8 @@ class ALS(VectorModel):
     def needs(cls, log: EventLog, options: ALSOptions) -> Needs:
         events = len(log.liked.items)
         rows = len(log.users) + len(log.items)
+        # Rough figures: 40 bytes for an event, 12 for each number of a vector, and 5e8 operations a
+        # second.
         operations = options.iterations * options.dim * (4 * events + rows * options.dim / 4)
         return Needs(40 * events + 12 * rows * options.dim, operations / 5e8)
 
@@ -40,7 +44,7 @@ class ALS(VectorModel):
         matrix = sparse.csr_matrix(log.liked.strengths(len(log.items)))
         matrix.data = 1 + options.confidence * matrix.data
         meter = Meter("Factorizing", options.iterations * matrix.nnz)
-        with threadpool_limits(1, "blas"):  # The library has threads of its own.
+        with threadpool_limits(limits=1, user_api="blas"):  # The library has threads of its own.
             model = AlternatingLeastSquares(
                 options.dim, options.l2, iterations=options.iterations, random_state=context.seed
             )

@@ -38,7 +38,7 @@ class ChebyCF(EventModel):
     graph: sparse.csr_array  # R̃. Its users are shuffled, so that a row identifies nobody.
     vectors: np.ndarray  # V, as (items, rank)
     degrees: np.ndarray  # For each item, the summed strength of its events
-    order: int
+    order: int  # The degree of the polynomial h
     flatness: float
     low_pass: float
     degree_power: float

@@ -58,13 +58,13 @@ class ItemKNNOptions(OptionGroup):
         "How much an item's popularity lowers its score. At 0.5 the similarity is the plain "
         "cosine, and a higher value favours rare items.",
     )
-    user_discount: _Power = _user_discount(0.0)
+    user_discount: _Power = _user_discount(default=0.0)
 
 
 class EASEOptions(OptionGroup):
     l2: Positive = option(200.0, "The ridge penalty on the weights between items.")
     l2_per_event: NonNegative = option(0.0, "Added to an item's penalty for each of its events.")
-    user_discount: _Power = _user_discount(0.0)
+    user_discount: _Power = _user_discount(default=0.0)
     block_items: Annotated[int, Field(ge=16, le=46_000), Numeric] = _block_items()
 
 

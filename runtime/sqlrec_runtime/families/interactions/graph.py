@@ -2,6 +2,8 @@
 
 Fitting only normalizes the matrix of users and items, R̃, and finds its top singular vectors.
 ChebyCF shares those two steps, through the functions at the end.
+
+An item's *degree* is the sum of its column in that matrix before it is normalized.
 """
 
 from dataclasses import dataclass, replace
@@ -20,7 +22,7 @@ from sqlrec_runtime.recommending.items import with_zero_rows
 from sqlrec_runtime.recommending.matrices import normalized, power_of, with_empty_columns
 
 _USERS_AT_A_TIME = 32  # So that their scores stay in the cache
-_SHARPENING_TERMS = 4
+_SHARPENING_TERMS = 4  # The terms of the exponential's series that sharpening adds
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class GraphFilter(EventModel):
     @classmethod
     def fit(cls, log: EventLog, options: GraphFilterOptions, context: FitContext) -> Self:
         graph, vectors, degrees = decomposed_graph(log, options.rank, context.seed)
-        return cls(graph, vectors, power_of(degrees, 0.5), options.low_pass, options.sharpen)
+        return cls(graph, vectors, power_of(degrees, power=0.5), options.low_pass, options.sharpen)
 
     def with_more_items(self, is_known: np.ndarray) -> Self:
         return replace(
@@ -58,7 +60,7 @@ class GraphFilter(EventModel):
 
     def scores(self, histories: Histories) -> np.ndarray:
         events = histories.strengths(len(self.roots))
-        projected = (events * (self.low_pass * power_of(self.roots, -1))) @ self.vectors
+        projected = (events * (self.low_pass * power_of(self.roots, power=-1))) @ self.vectors
         scores = projected @ self.vectors.T
         neighbours = events @ self._transposed
         scores *= self.roots
@@ -93,6 +95,7 @@ def graph_needs(log: EventLog, rank: int, bytes_per_event: int) -> Needs:
     events = len(log.liked.items)
     items = len(log.items)
     width = 1.2 * rank + 16  # About how many vectors the randomized SVD iterates
+    # The vectors are float32. The divisors below are rough counts of operations a second.
     dense_bytes = 4 * width * (3 * items + len(log.users))
     return Needs(
         bytes_per_event * events + dense_bytes, events * width / 5e7 + items * width**2 / 2e9

@@ -34,9 +34,11 @@ from sqlrec_runtime.recommending.matrices import (
 from sqlrec_runtime.reporting import Meter
 
 _BLOCK_ENTRIES = 2**23  # ItemKNN compares items in blocks of about so many pairs.
-_WINDOW_ENTRIES = 4e7  # NextItem's window is shortened so that its design has no more entries.
+# NextItem's window (the events that each basket is predicted from) is shortened so that the
+# regression's input has about so many entries in each direction.
+_WINDOW_ENTRIES = 4e7
 _LEAST_WEIGHT = 0.2  # In NextItem's fit, no event of the window fades below this.
-# A longer history is scored as a sparse matrix, since its terms take much memory.
+# A history of more events is scored as a sparse matrix, since its terms take much memory.
 _SHORT_HISTORY = 500
 # With up to so many items for each term, adding into an array of all items beats sorting the terms.
 _ITEMS_PER_TERM = 16
@@ -88,9 +90,8 @@ class _Linear(EventModel):
 
     def contributions(self, history: Histories, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         history_items, totals = self._read(history).totals()
-        return history_items, self.weights[history_items][:, items].toarray() * self._strengths(
-            totals
-        )[:, None]
+        weights = self.weights[history_items][:, items].toarray()
+        return history_items, weights * self._strengths(totals)[:, None]
 
     def _terms(self, history: Histories) -> tuple[np.ndarray, np.ndarray]:
         """Returns the scored item and the value of each term in one history's product with the weights.
@@ -126,6 +127,7 @@ class ItemKNN(_Linear):
         items = len(log.items)
         pairs = pair_count(log.liked)
         kept_weights = min(items * min(options.neighbors, items), pairs)
+        # Rough figures, in bytes for each entry, and in pairs and items for each second
         working_bytes = 40 * len(log.liked.items) + 40 * min(_BLOCK_ENTRIES, pairs) * THREADS
         return Needs(working_bytes + 16 * kept_weights, pairs / 4e7 + items / 2e4)
 
@@ -168,7 +170,11 @@ class EASE(_Linear):
     def fit(cls, log: EventLog, options: EASEOptions, context: FitContext) -> Self:
         matrix = user_matrix(log.liked, len(log.items), options.user_discount)
         penalties = options.l2 + options.l2_per_event * matrix.power(2).sum(axis=0)
-        return cls(ridge(matrix, None, penalties, matrix, options.block_items))
+        return cls(
+            ridge(
+                matrix, targets=None, penalties=penalties, related=matrix, block=options.block_items
+            )
+        )
 
 
 @dataclass(frozen=True)
@@ -190,7 +196,7 @@ class NextItem(_Linear):
         events = log.liked.without_runs()
         count = len(log.items)
         # A target counts by its confidence, and a little less if it is popular.
-        weights = np.log2(1 + events.weights) * power_of(log.shares, -0.1)[events.items]
+        weights = np.log2(1 + events.weights) * power_of(log.shares, power=-0.1)[events.items]
         baskets = replace(events, weights=weights / weights.mean()).baskets()
         totals = np.bincount(baskets.rows, baskets.weights, len(baskets))
         designs = []

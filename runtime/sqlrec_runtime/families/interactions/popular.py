@@ -29,7 +29,7 @@ class Popular(EventModel):
 
     @classmethod
     def needs(cls, log: EventLog, options: PopularOptions) -> Needs:
-        return Needs(24 * len(log.histories.items), 0)
+        return Needs(bytes=24 * len(log.histories.items), seconds=0)
 
     @classmethod
     def fit(cls, log: EventLog, options: PopularOptions, context: FitContext) -> Self:

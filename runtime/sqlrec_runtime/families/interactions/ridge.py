@@ -4,6 +4,8 @@ A catalogue of at most `block` items is solved exactly. In a larger one, an item
 mostly on related items. So the items are cut into groups, and each group is regressed on a block
 that holds the group and its closest other items (after Steck, 2019). Only the largest weights are
 kept.
+
+The *design* is the regression's input, with a row for each example and a column for each item.
 """
 
 import numpy as np
@@ -16,17 +18,19 @@ from sqlrec_runtime.recommending.event_model import Needs
 from sqlrec_runtime.recommending.matrices import normalized, power_of
 from sqlrec_runtime.reporting import Meter
 
-_KEPT_WEIGHTS = 2**24  # For all items together
-_MIN_KEPT = 128  # For each item
-_GROUPING_RANK = 32
-_DENSE_SPEEDUP = 200  # Of a dense product over a sparse one, for each multiplication
-_CHUNK = 1024  # Rows at a time
+_KEPT_WEIGHTS = 2**24  # About how many weights are kept for all items together
+_MIN_KEPT = 128  # Each item may keep so many weights, however large the catalogue.
+_GROUPING_RANK = 32  # The length of the vectors by which related items are grouped
+# How many times as fast a multiplication is in a dense product as in a sparse one
+_DENSE_SPEEDUP = 200
+_CHUNK = 1024  # The rows of a matrix that are worked on at a time
 
 
 def ridge_needs(items: int, block: int, entries: float, pairs: float) -> Needs:
     """Estimates the cost of `ridge`, for a design with so many entries and so many pairs within rows."""
     size = min(items, block)
     blocks = _group_count(items, block)
+    # The factors are rough bytes for each entry, and the divisors rough operations a second.
     dense_bytes = 12 * size**2 * min(blocks, THREADS)
     block_seconds = size**3 / 6e10 + size**2 / 4e7 + entries / 1e8
     seconds = blocks * block_seconds + min(blocks, 3) * pairs / 2e8
@@ -56,10 +60,11 @@ def ridge(
         group_targets = target_columns[:, group]
         sources = np.arange(count)
         if count > block:
+            # How often each item comes with the group's, with popular items counting less
             closeness = (
-                (group_targets @ power_of(degrees[group], -1))
+                (group_targets @ power_of(degrees[group], power=-1))
                 @ by_column
-                * power_of(degrees + 1, -0.25)
+                * power_of(degrees + 1, power=-0.25)
             )
             closeness[group] = np.inf
             sources = np.sort(np.argsort(-closeness, kind="stable")[:block])
@@ -90,7 +95,7 @@ def ridge(
 
 def _group_count(items: int, block: int) -> int:
     """A group fills at most half of a block, which leaves room for its closest other items."""
-    return 1 if items <= block else -(-2 * items // block)
+    return 1 if items <= block else -(-2 * items // block)  # Rounds up.
 
 
 def _weights_per_item(items: int, block: int) -> int:
@@ -105,7 +110,7 @@ def _groups(related: sparse.csr_array, count: int) -> list[np.ndarray]:
     items = np.arange(related.shape[1])
     if count == 1:
         return [items]
-    points = singular_vectors(normalized(related), _GROUPING_RANK, 0)
+    points = singular_vectors(normalized(related), _GROUPING_RANK, seed=0)
     if not points.size:  # No two items are related.
         return np.array_split(items, count)
     points /= np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-12)

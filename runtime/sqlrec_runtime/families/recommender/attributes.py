@@ -29,7 +29,7 @@ class Attributes(EventModel):
 
     @classmethod
     def needs(cls, log: EventLog, options: Any) -> Needs:
-        return Needs(20 * log.items.table.nbytes, len(log.items) / 1e5)
+        return Needs(bytes=20 * log.items.table.nbytes, seconds=len(log.items) / 1e5)
 
     @classmethod
     def fit(cls, log: EventLog, options: Any, context: FitContext) -> Self:

@@ -28,7 +28,7 @@ class Blend(ScoresHistories):
     """
 
     members: Sequence[Member]
-    sales: ItemSignals | None
+    sales: ItemSignals | None  # Statistics of how each item sells
 
     @property
     def is_personal(self) -> bool:

@@ -3,6 +3,9 @@
 This serves recommend.reasons. The trees score a pair of a user and an item from signals, which are
 their input features. The pair is scored again with whole groups of signals set to 0, and the drop
 shows which group mattered.
+
+A *link* is a table from each item to related items, and a *member* is a model inside the
+Recommender, such as its ALS.
 """
 
 from collections.abc import Sequence

@@ -31,7 +31,7 @@ MEMBERS = (
     "SASRec",
 )
 
-# By default train.seconds is the larger of these two.
+# By default, train.seconds is the larger of a fixed time and a time for each event.
 _LEAST_DEFAULT_SECONDS = 340
 _SECONDS_PER_EVENT = 85e-6
 

@@ -2,8 +2,8 @@
 
 A member is a model inside the Recommender, such as its ALS. Its best items become candidates, and
 its score for each candidate becomes a signal (an input feature) of the trees. The three classes
-here give the same answers at different costs: the last two avoid holding a score for every item of
-a large catalogue.
+here answer the same questions at different costs: the last two avoid holding a score for every item
+of a large catalogue. The last one searches an approximate index, so it may miss some best items.
 """
 
 from abc import ABC, abstractmethod
@@ -119,7 +119,7 @@ class _IndexedScores(MemberScores):
         self._history = history
         self._log_totals = None  # The log of each user's softmax denominator, if there is one
         if is_softmax and is_large:
-            best = self._nearest(_SOFTMAX_ITEMS, Histories.empty(len(liked)), None)
+            best = self._nearest(_SOFTMAX_ITEMS, Histories.empty(len(liked)), is_open=None)
             best_logits = best.with_scores(self._products(best)).padded()[1]
             self._log_totals = _log_totals(best_logits, is_large=True)
         elif is_softmax:

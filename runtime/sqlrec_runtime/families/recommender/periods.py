@@ -5,7 +5,7 @@ items that a user took after it are "wanted". A wanted candidate is a hit, and a
 One user's candidates at one cut are a list.
 
 If validation holds out a period, such as a week, the cuts lie that far apart. Otherwise each user's
-last basket, or a random share of their events, is cut off.
+last basket (their events at one time), or a random share of their events, is cut off.
 """
 
 from dataclasses import dataclass, field
@@ -23,13 +23,14 @@ from sqlrec_runtime.recommending.signals.signals import Signals
 from sqlrec_runtime.recommending.splits import HeldOut, Split, SplitRule, last_period, split_events
 from sqlrec_runtime.reporting import Meter
 
-_MOST_PERIODS = 6
-_MOST_OTHER_CUTS = 4  # Where the log is not cut by periods
+_MOST_PERIODS = 6  # The most cuts, where the log is cut by periods
+_MOST_OTHER_CUTS = 4  # The most cuts, where each user's events are cut separately
 _HITS_PER_LIST = 1.5  # A list with more wanted items than this counts as several lists.
-# If last baskets give fewer wanted items in all, a share of the events is cut off.
+# If last baskets would give fewer wanted items than this in all, a share of each user's latest
+# events is cut off instead.
 _FEW_WANTED = 8000
 _MOST_SHARE = 0.1  # The largest such share
-_LEAST_CHANCE = 0.02  # That a miss is kept as an example
+_LEAST_CHANCE = 0.02  # Every miss has at least this chance to be kept as an example.
 
 
 @dataclass

@@ -2,7 +2,9 @@
 
 The search asks the plan whether it can afford to try a member (a model such as EASE), to tune it,
 or to make its scores a signal (an input feature) of the trees. All costs are estimates in seconds
-and never measurements, so the search makes the same choices on any machine.
+and never measurements, so the plan gives the same answers on any machine.
+
+A *cut* is an earlier point of the log of events, at which the trees' training examples are made.
 """
 
 from sqlrec_runtime.families.recommender.members import FAMILIES, Settings, options_of
@@ -11,11 +13,13 @@ from sqlrec_runtime.recommending.event_model import FitContext
 from sqlrec_runtime.recommending.splits import HeldOut
 
 _TUNING_SHARE = 0.1  # The part of train.seconds that tuning may take
-# Costs on two cores: of linking items, of making one user's list, and of a row for the trees
+# Costs on two cores: of linking items, of making one user's list, and of a row for the trees.
+# Linking items means counting the tables of related items, which give signals.
 _LINK_SECONDS_PER_EVENT = 3e-6
 _SECONDS_PER_LIST = 2.5e-4
 _SECONDS_PER_ROW = 1.2e-5
-# A model's own estimate is for slow cores, and a network mostly stops before its estimate does.
+# The share of a model's own estimate of its fit that is budgeted. That estimate is for slow cores,
+# and the network, SASRec, mostly stops early.
 _USUAL_SHARE = 0.75
 _NETWORK_SHARE = 0.5
 _NETWORK_START_SECONDS = 20  # TensorFlow must start, and compile its step.
@@ -79,6 +83,7 @@ class Plan:
         """The seconds that a member takes to score every item for one user of a batch."""
         items = len(self._log.items)
         events = len(self._log.histories.items)
+        # The small factors here are seconds, and the large divisors are operations a second.
         overhead = 1.5e-4 if name == "SASRec" else 2e-5
         vector_width = settings.get("rank") or settings.get("dim") or 0
         dense_seconds = items * (2e-9 + vector_width / 6e10)

@@ -6,7 +6,10 @@ It has three parts:
 - Members: fitted models, such as EASE or ALS.
 - Trees: boosted trees that order candidates by the signals and the members' scores.
 
-`search.py` chooses the members. It keeps the trees only if they beat every member alone.
+`search.py` chooses the members. It keeps the trees only if they do better than each single model.
+
+A *copy* is the same model fitted on fewer events, only for its lists. A *refresh* fits a stored
+version's members on new events, and keeps its trees.
 """
 
 import json
@@ -66,7 +69,7 @@ class Recommender(EventModel):
     """
 
     members: tuple[Member, ...]
-    counted: Signals | None = None  # Versions stored in format 2 have no signals.
+    counted: Signals | None = None  # The signals. Versions stored in format 2 have none.
     trees: Trees | None = None
     # Trees that also learned from the held-out events. The fit on all events takes these.
     later_trees: Trees | None = None
@@ -74,7 +77,7 @@ class Recommender(EventModel):
     @classmethod
     def needs(cls, log: EventLog, options: RecommenderOptions) -> Needs:
         # Members are not counted here, since the search skips any that memory cannot hold.
-        return Needs(200 * len(log.histories.items), 0)
+        return Needs(bytes=200 * len(log.histories.items), seconds=0)
 
     @classmethod
     def fit(cls, log: EventLog, options: RecommenderOptions, context: FitContext) -> Self:
@@ -109,7 +112,7 @@ class Recommender(EventModel):
         trees = self.later_trees or self.trees
         if context.is_a_copy and trees is not None:
             # The trees have learned from the very events that a copy must not know, so they are
-            # grown again. If the events are too few for that, they stay.
+            # grown anew. If the events are too few for that, they stay.
             with suppress(Error):
                 refitted, trees = _with_new_trees(log, refitted, counter, context)
         return type(self)(refitted, counted, trees)

@@ -13,7 +13,7 @@ from sqlrec_runtime.recommending.signals.meanings import group_of, meaning_of
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
 
-_SHOWN_SIGNALS = 5
+_SHOWN_SIGNALS = 5  # How many of the most important signals the report names
 _LEAST_SHOWN_THOUSANDTHS = 5  # A group of signals with less importance would show as 0%.
 
 

@@ -3,7 +3,7 @@
 The contenders are members (single models such as EASE) and boosted trees, which order candidates by
 signals counted from the log and by some members' scores. The search tries each member, and early on
 the trees without members. It then tunes the promising members, tries the network SASRec, and grows
-the trees again with the members that are worth their cost.
+new trees with the members that are worth their cost.
 
 What is tried follows from the estimates of `plan.py`. The real time only ends work that would
 overrun train.seconds.
@@ -42,20 +42,24 @@ TREES = "Trees"  # The trees' name among the models that are tried
 _NO_TIME = "too little time. A higher train.seconds allows more"
 _NO_GAIN = "users mostly come back to items that they already have, so it would add little"
 
-_TUNED_BY = {"ndcg@10": "ndcg@50"}  # A longer list has more hits, so its metric is less noisy.
+# Trials are compared by a longer list than is reported, since it has more hits and so less noise.
+_TUNED_BY = {"ndcg@10": "ndcg@50"}
 _LEAST_GAIN = 0.003  # The share by which new settings must beat a model's best
 # The share of the best metric so far that a member needs for each further step
-_WORTH_A_SIGNAL = 0.45
-_WORTH_TUNING = 0.85
-_MAY_WIN = 0.97
-_WORTH_A_NETWORK = 0.75  # For NextItem, which shows whether the order of events matters
+_WORTH_A_SIGNAL = 0.45  # To have its scores read by the trees
+_WORTH_TUNING = 0.85  # To be tuned
+_MAY_WIN = 0.97  # To be tuned although there are trees and they do not read it
+_WORTH_A_NETWORK = 0.75  # What NextItem needs for SASRec to be tried, as a sign that order matters
 # If a user's own events on an item have this much importance, members add next to nothing.
 _DECIDED_BY_REPEATS = 0.35
-_TRIAL_USERS_PER_SECOND = 30  # Of train.seconds. Each trial is measured on these users.
+# Each trial is measured on so many held-out users for each second of train.seconds, and on at least
+# _LEAST_TRIAL_USERS if there are that many.
+_TRIAL_USERS_PER_SECOND = 30
 _LEAST_TRIAL_USERS = 2000
 _NETWORK_SHARE = 0.85  # Of the time that is left, for the fit of SASRec
 _GROWING_SHARE = 0.7  # Of the time that is left, for growing trees. The rest is to measure them.
-_COVERED_BY_LINKS = ("Popular", "ItemKNN", "Attributes")  # The counted signals stand for these.
+# The trees never read these members' scores, since the counted signals say the same.
+_COVERED_BY_LINKS = ("Popular", "ItemKNN", "Attributes")
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ class TrialResult:
     trees: Trees | None = None
     examples: Examples | None = None  # What the trees learned from
     growing_seconds: float = 0.0
-    later_trees: Trees | None = None  # Grown again, on the held-out events too
+    later_trees: Trees | None = None  # A replacement for `trees` that also saw held-out events
 
 
 class RecommenderSearch:
@@ -208,7 +212,7 @@ class RecommenderSearch:
             self._plan.signal_cost(other, self.best[other].members[0].settings)
             for other in self._signal_members
         )
-        if TREES in self.best:
+        if TREES in self.best:  # Trees are still to be grown twice, now with more signals.
             reserved += 3 * self.best[TREES].growing_seconds
         seconds = _NETWORK_SHARE * (self._trial_deadline() - time.monotonic())
         deadline = time.monotonic() + max(seconds - reserved, seconds / 2)
@@ -326,7 +330,11 @@ class RecommenderSearch:
         return max(results, key=lambda result: result.value)
 
     def _with_later_trees(self, chosen: TrialResult) -> TrialResult:
-        """Adds trees that have learned from the held-out events too, for the fit on all events."""
+        """Returns the result with `later_trees` set, if it has trees and there is time.
+
+        Those are grown from scratch, on the held-out events too. They replace the validated trees
+        in the fit on all events.
+        """
         trees = chosen.trees
         examples = chosen.examples
         if trees is None or examples is None:

@@ -23,7 +23,7 @@ from sqlrec_runtime.recommending.sources import batch_size_for
 _OWN_ITEMS = 200  # The most candidates from the user's own history
 _SELLING_ITEMS = 100  # The candidates from what sells now
 _MEMBER_DEPTH = 2 * DEPTH  # The candidates from each member. DEPTH is the number from each link.
-_USERS_AT_A_TIME = 128
+_USERS_AT_A_TIME = 128  # The most users in one batch
 _RANK_OFFSET = 3  # A proposal at rank r, from 0, is a vote of 1 / (r + this).
 _OWN_VOTE = 1.0  # The vote of an item for being in the user's history
 

@@ -1,7 +1,7 @@
 """Finds similar items for a Recommender, by averaging its links and its members.
 
 A link is a sparse table from each item to related items, such as those that the same users had. A
-member is a fitted model, such as ALS.
+member is a fitted model, such as ALS, and has a weight of 1.
 """
 
 from collections.abc import Sequence
@@ -57,7 +57,7 @@ class SimilarByLinks:
             if (near := member.model.similar_near(item, _FOR_THE_HIGHEST)) is None:
                 return self.similar(np.array([item]))[0, others]
             highest = member.model.similar_at(item, near[near != item]).max(initial=0)
-            total += self._share(member.model.similar_at(item, others), 1.0, highest)
+            total += self._share(member.model.similar_at(item, others), weight=1.0, highest=highest)
         for table, weight in self._links:
             items, values = _row_of(table, item)
             total += self._share(values_at(items, values, others), weight, values.max(initial=0))

@@ -6,6 +6,9 @@ model's items and hold new ones. A new item is scored through its lookalikes: th
 the most similar attributes.
 
 A guest is a user without liked events. A key packs a query and an item into one integer.
+
+*Signals* are the trees' input features, *links* are tables of related items, and *members* are
+models inside the Recommender, such as its ALS.
 """
 
 from dataclasses import dataclass, replace
@@ -34,9 +37,10 @@ from sqlrec_runtime.recommending.sources import Allowed, Causes, Queries, Source
 _USUAL_LIST = 50  # All lists up to this length are chosen from the same candidates.
 _MOST_DEPTH = 500  # The most candidates that one link gives, however long the list
 _FEW_ITEMS = 300  # If no more items than this may be listed, all of them are candidates.
-_PAIRS_AT_A_TIME = 2**15
-_LOOKALIKES = 5  # For each new item
-_TIE_BONUS = 1e-9  # Times an item's share of sales
+_PAIRS_AT_A_TIME = 2**15  # The pairs of a user and an item that the trees score in one step
+_LOOKALIKES = 5  # The most lookalikes through which a new item is scored
+# A chance is raised by this share, times the item's share of sales, to break ties.
+_TIE_BONUS = 1e-9
 
 
 @dataclass(frozen=True)
@@ -100,7 +104,7 @@ class TreeSource(Source):
         self._order = order
         self._items = items
         self._new_items = new_items
-        # By place
+        # The model's number of the item at each place, or below 0 for a new item
         self._numbers = np.arange(len(items)) if items.numbers is None else items.numbers
         self._known_count = int(np.count_nonzero(self._numbers >= 0))
         self._lookalikes = Histories.empty(len(items) - self._known_count)
@@ -173,7 +177,7 @@ class TreeSource(Source):
         if not len(short):
             return proposed
         needed = max(n, _USUAL_LIST) + queries.left_out.lengths
-        by_sales = first_of(self._by_sales, int(needed.max()), None, mask)
+        by_sales = first_of(self._by_sales, int(needed.max()), left_out=None, is_open=mask)
         fillers = [pair_keys(np.array(user), by_sales[: needed[user]]) for user in short]
         return np.unique(np.concatenate([proposed, *fillers]))
 

@@ -30,9 +30,10 @@ from sqlrec_runtime.recommending.times import shortest_number
 from sqlrec_runtime.spec.models.event_models import MODELS_THAT_STORE_EVENTS
 
 # With more events than these, a graph filter takes tens of milliseconds for each list.
-_GRAPH_EVENTS = 2_000_000
-_SHARPENED_EVENTS = 1_500_000
-_ONLY_IF_NAMED = ("GraphFilter", "Attributes")  # ChebyCF and the links do their work.
+_GRAPH_EVENTS = 2_000_000  # The most for ChebyCF. GraphFilter may have twice as many.
+_SHARPENED_EVENTS = 1_500_000  # The most with which GraphFilter's `sharpen` is tried
+# These are tried only if model.members names them, since ChebyCF and the signals do their work.
+_ONLY_IF_NAMED = ("GraphFilter", "Attributes")
 # In a large catalogue, ChebyCF is too slow: each of its lists passes over all items.
 _ONLY_IF_NAMED_IN_LARGE_CATALOGUE = (*_ONLY_IF_NAMED, "ChebyCF")
 
@@ -96,30 +97,31 @@ def _suitable(log: EventLog, has_attributes: bool) -> list[Contender]:
     events = len(log.liked.items)
     has_time = log.times is not None
     smaller_side = min(len(log.users), len(log.items))
-    recency = {"recency": Ladder((None, 30, 8, 2, 0.5), 2)} if has_time else {}
-    rarity = {"rarity": Ladder((-0.2, -0.1, 0, 0.1, 0.2, 0.3), 2)}
-    discount = {"user_discount": Ladder((0.5,), 0)}
+    recency = {"recency": Ladder((None, 30, 8, 2, 0.5), start=2)} if has_time else {}
+    rarity = {"rarity": Ladder((-0.2, -0.1, 0, 0.1, 0.2, 0.3), start=2)}
+    discount = {"user_discount": Ladder((0.5,), start=0)}
     # A penalty must grow with the events that an item has.
     l2 = 12 * np.sqrt(events / len(log.items))
-    penalties = {"l2": Ladder([float(f"{l2 * 3.0**step:.2g}") for step in range(-3, 5)], 3)}
+    # Steps of a factor of 3 around that value, each rounded to two digits
+    penalties = {"l2": Ladder([float(f"{l2 * 3.0**step:.2g}") for step in range(-3, 5)], start=3)}
     ranks = (8, 16, 32, 64, 128, 256, 512)
     rank = {"rank": Ladder(ranks, _nearest(ranks, smaller_side / 64))}
     dims = (16, 32, 64, 128)
-    sharpen = Ladder((0, 2.5) if events <= _SHARPENED_EVENTS else (0,), 0)
+    sharpen = Ladder((0, 2.5) if events <= _SHARPENED_EVENTS else (0,), start=0)
     response = {
-        "degree_power": Ladder((0, 0.1, 0.2, 0.3, 0.4, 0.5), 4),
-        "flatness": Ladder((1, 1.5, 3, 8), 1),
-        "low_pass": Ladder((0, 0.2, 0.5), 1),
+        "degree_power": Ladder((0, 0.1, 0.2, 0.3, 0.4, 0.5), start=4),
+        "flatness": Ladder((1, 1.5, 3, 8), start=1),
+        "low_pass": Ladder((0, 0.2, 0.5), start=1),
     }
     factors = {
         "dim": Ladder(dims, _nearest(dims, smaller_side / 16)),
-        "confidence": Ladder((2, 6, 20, 60), 2),
+        "confidence": Ladder((2, 6, 20, 60), start=2),
     }
     ladders = {
         "Popular": {"half_life": _half_lives(log)},
-        "ItemKNN": recency | rarity | discount | {"shrink": Ladder((0, 5, 25, 100), 1)},
-        "Attributes": recency | {"rarity": Ladder((-0.5, -0.25, 0), 1)},
-        "NextItem": rarity | penalties | {"decay": Ladder((0.5, 1, 2, 5, 12), 2)},
+        "ItemKNN": recency | rarity | discount | {"shrink": Ladder((0, 5, 25, 100), start=1)},
+        "Attributes": recency | {"rarity": Ladder((-0.5, -0.25, 0), start=1)},
+        "NextItem": rarity | penalties | {"decay": Ladder((0.5, 1, 2, 5, 12), start=2)},
         "SASRec": {},
         "EASE": recency | rarity | discount | penalties,
         "GraphFilter": recency | rarity | {"sharpen": sharpen} | rank,
@@ -143,7 +145,7 @@ def _half_lives(log: EventLog) -> Ladder:
     first, now = log.first_and_now
     lengths = [(now - first) / 4**step for step in range(1, 6)]
     shortest = shortest_number(log.columns.day)
-    return Ladder([None, *(length for length in lengths if length > shortest)], 0)
+    return Ladder([None, *(length for length in lengths if length > shortest)], start=0)
 
 
 def _nearest(values: Sequence[int], target: float) -> int:

@@ -21,14 +21,16 @@ from sqlrec_runtime.recommending.event_model import FitContext
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.splits import HeldOut
 
-# How much the trees learn from, for each second of train.seconds, and the bounds of that
+# How many lists and rows (candidates) the trees learn from for each second of train.seconds, and
+# the fewest and the most that this may come to
 _LISTS_PER_SECOND = 300
 _LIST_BOUNDS = (2000, 40_000)
 _ROWS_PER_SECOND = 4000
 _ROW_BOUNDS = (50_000, 1_000_000)
-_MISS_BOUNDS = (12, 150)  # The misses that are kept of each list
-_MISSES_PER_WANTED = 10  # For each item that the list's user went on to take
-_LEAST_HITS = 30
+_MISS_BOUNDS = (12, 150)  # The lower and the upper limit on the average misses that a list keeps
+# The misses that are of use for each item that a list's user went on to take
+_MISSES_PER_WANTED = 10
+_LEAST_HITS = 30  # With fewer hits among all examples, no trees are grown.
 
 
 class TreeTrainer:
@@ -67,8 +69,9 @@ class TreeTrainer:
     def train(self, members: list[Member], deadline: float) -> tuple[Trees, Examples]:
         """Grows trees that read these members' scores, and returns them with their examples.
 
-        Each member is fitted again on the events before each cut. SASRec takes too long for
+        Each member is fitted anew on the events before each cut. SASRec takes too long for
         that, so the caller must have fitted it on the events before the earliest cut.
+        Raises an Error if the examples have too few hits, or no miss.
         """
         for held_out in self.cuts[len(self._counted_cuts) :]:
             self._counted_cuts.append(Cut(held_out, self._counter.signals(held_out.log)))
@@ -95,9 +98,10 @@ class TreeTrainer:
         return Trees.grown(signal_names, examples, seed, deadline), examples
 
     def retrain_with(self, trees: Trees, examples: Examples, last: Cut, deadline: float) -> Trees:
-        """Grows as many trees again, on `examples` and on those of the validation's cut, `last`.
+        """Grows a replacement for `trees` from scratch, with the same number of trees.
 
-        If time runs out first, it returns `trees` unchanged.
+        It learns from `examples` and from those of the validation's cut, `last`. If time runs out
+        first, `trees` is returned unchanged.
         """
         seed = self._context.seed
         latest = last.examples(list(last.members), trees.names, self._misses_per_list, seed)
@@ -120,4 +124,4 @@ def fit_member(name: str, settings: Settings, log: EventLog, context: FitContext
     if name != "SASRec":  # Only a network looks at held-out events as it is fitted.
         context = replace(context, held_out=None)
     model = FAMILIES[name].model.fit(log, options_of(name, settings), context)
-    return Member(name, settings, model, log.shares, 1.0, time.monotonic() - started)
+    return Member(name, settings, model, log.shares, seconds=time.monotonic() - started)

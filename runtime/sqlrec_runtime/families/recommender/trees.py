@@ -24,7 +24,7 @@ from sqlrec_runtime.store.upload import Upload
 if TYPE_CHECKING:
     from xgboost import Booster
 
-_DEPTH = 6
+_DEPTH = 6  # The most splits from a tree's root to a leaf
 _PARAMETERS = {
     "objective": "binary:logistic",
     "max_depth": _DEPTH,
@@ -39,12 +39,12 @@ _PARAMETERS = {
 # The learning rate is interpolated between these row counts and rates. A small rate does better on
 # few examples, and takes too long on many.
 _STEP_BY_ROWS = ((300_000, 900_000), (0.05, 0.1))
-_MOST_ROUNDS = 200
-_CHECKED_EVERY = 10  # Rounds
+_MOST_ROUNDS = 200  # Each round grows one tree.
+_CHECKED_EVERY = 10  # The rounds between two checks of the held-out loss
 _PATIENCE = 2  # Growing stops after so many checks without a gain.
-_LEAST_GAIN = 5e-4  # As a share of the loss at the first check
+_LEAST_GAIN = 5e-4  # The smallest gain that counts, as a share of the loss at the first check
 _CHECKING_LISTS = 8  # One list in so many is held out to decide when to stop.
-_ARRAYS = ("splits", "thresholds", "leaves")
+_ARRAYS = ("splits", "thresholds", "leaves")  # The fields of Trees that are saved as files
 
 
 class Examples(NamedTuple):
@@ -97,7 +97,7 @@ class Trees:
                 examples = examples.filter(~is_checking)
         booster = _boosted(examples, checking, start, seed, deadline, rounds or _MOST_ROUNDS)
         # XGBoost calls the signals f0, f1, and so on.
-        gain_by_feature = booster.get_score("", "total_gain")
+        gain_by_feature = booster.get_score(importance_type="total_gain")
         gains = {names[int(feature[1:])]: gain for feature, gain in gain_by_feature.items()}
         total = sum(gains.values())
         importance = {name: gains[name] / total for name in sorted(gains, key=lambda n: -gains[n])}

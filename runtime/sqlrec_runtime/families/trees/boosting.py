@@ -35,7 +35,8 @@ if TYPE_CHECKING:
     from xgboost import Booster
 
 _HIGHER_IS_BETTER = ("aucpr", "pre", "ndcg", "map")  # How the names of such XGBoost metrics begin
-# Users can do nothing about this warning: pyproject.toml allows only versions that have both.
+# Users can do nothing about this warning: pyproject.toml allows only versions of XGBoost that
+# still have dart and gblinear.
 _DEPRECATED_BOOSTER = r".*`booster=(dart|gblinear)` is deprecated"
 
 
@@ -179,6 +180,7 @@ def _relaying_xgboost_messages() -> Iterator[None]:
 
     def tidy(message: object) -> str:
         text = str(message).partition("Stack trace")[0]
+        # Removes prefixes such as "[12:34:56] WARNING: src/learner.cc:740:".
         return " ".join(re.sub(r"\[[\d:]+\] (WARNING: )?\S+:\d+:", "", text).split())
 
     with warnings.catch_warnings(record=True) as caught:

@@ -28,12 +28,15 @@ _Objective = Literal[
     "reg:absoluteerror", "reg:quantileerror", "reg:gamma", "reg:tweedie", "count:poisson",
     "rank:ndcg", "rank:map", "rank:pairwise",
 ]  # fmt: skip
+# Matches the names of the metrics that are left to XGBoost. Any other name is one of sqlrec's.
 XGBOOST_METRIC = re.compile(
     r"rmsle|mphe|error(@[\d.]+)?|merror|mlogloss|aucpr|pre(@\d+)?|ndcg-?|map(@\d+)?-?|"
     r"poisson-nloglik|gamma-(nloglik|deviance)|tweedie-nloglik@[\d.]+|quantile"
 )
 ROUNDS = 100  # The default number of rounds, or of a forest's trees
+# Only the booster dart uses these.
 DROPOUT_OPTIONS = ("sample_type", "normalize_type", "rate_drop", "one_drop", "skip_drop")
+# The parameters that make XGBoost grow a random forest, unless the user sets them
 FOREST_DEFAULTS = {"eta": 1.0, "subsample": 0.8, "colsample_bynode": 0.8, "lambda": 1e-5}
 # XGBoost's own defaults. Only a search's first trial reads these.
 XGBOOST_DEFAULTS: dict[str, object] = {

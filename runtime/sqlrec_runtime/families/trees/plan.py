@@ -17,6 +17,7 @@ from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.options.metrics import metrics_for
 from sqlrec_runtime.spec.options.shared import RoundOptions
 
+# For the objectives whose raw output is not the prediction itself, but its logarithm or logit
 _LINKS: dict[str, Literal["log", "logit"]] = {
     "count:poisson": "log",
     "reg:gamma": "log",

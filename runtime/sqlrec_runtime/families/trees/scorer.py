@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
     from xgboost import Booster, DMatrix
 
-_MAX_CONTRIBUTIONS = 2**24  # The most values that XGBoost is asked for at once
+_MAX_CONTRIBUTIONS = 2**24  # About the most SHAP values that XGBoost is asked for at once
 
 
 def matrix_of(encoder: Encoder, batch: Batch, **info: np.ndarray | None) -> "DMatrix":

@@ -20,6 +20,8 @@ from sqlrec_runtime.spec.lists.rules import SIGNAL_PREFIX
 
 @dataclass(frozen=True)
 class RankerSignals:
+    """Looks up the signals that one ranker reads, for candidates from one table of items."""
+
     signals: Signals
     items: ItemIndex
     columns: list[str]  # The signals that the ranker reads, under their column names
@@ -55,7 +57,7 @@ class RankerSignals:
 
 def signal_columns(signals: Signals, with_clock: bool) -> list[str]:
     """Returns the column names of all signals. Those that need real dates come only `with_clock`."""
-    nobody = Candidates.unscored(np.zeros(0, np.intp), np.zeros(0, np.intp), 1)
+    nobody = Candidates.unscored(np.zeros(0, np.intp), np.zeros(0, np.intp), query_count=1)
     names = list(signals.at(Histories.empty(1), nobody))
     if not with_clock:
         names = [name for name in names if not needs_a_clock(name)]

@@ -25,14 +25,15 @@ _TRENDS = (("1d", "7d"), ("3d", "21d"), ("7d", "60d"))  # A short and a long hal
 # An item's age is capped. It would otherwise tell how long the log is, which differs in every
 # period that the trees learn from.
 OLDEST_DAYS = 90
-_MOST_KINDS = 8  # The kinds of event that get signals of their own
+_MOST_KINDS = 8  # Only so many of the commonest kinds of event get signals of their own.
 _PRIOR_EVENTS = 3  # A rate is pulled towards the usual one, as if by so many more events.
-_LATEST_EVENTS = 1000  # "Recent" reaches back over at least so many sales, or an eighth of all.
-# An item has stopped selling if it had so many sales, and its pause is now so many times its
-# longest before.
+# "Recent" reaches back over at least so many sales, or an eighth of all if that is fewer.
+_LATEST_EVENTS = 1000
+# An item has stopped selling if it had at least so many sales, none of them recent, and its present
+# pause is more than so many times its longest before.
 _SALES_TO_TELL_A_STOP = 10
 _PAUSES_TO_TELL_A_STOP = 3
-_SHORT_LOG_DAYS = 28
+_SHORT_LOG_DAYS = 28  # In a log that spans fewer days, "recent" is a day rather than a week.
 
 
 class Fading(NamedTuple):
@@ -52,7 +53,7 @@ class ItemSignals:
     columns: dict[str, np.ndarray]  # By signal, a value for each item
     kinds: dict[str, int]  # The kinds of event that have signals of their own, with their numbers
     selling: np.ndarray  # Each item's share of the sales, and with a clock of the recent sales
-    has_stopped: np.ndarray
+    has_stopped: np.ndarray  # Whether the item has stopped selling. Only a clock can tell.
     is_met: np.ndarray  # Whether the item has any event
     now: float | None = None  # In days, if the log has a clock
     day: float | None = None  # The length of a day in the units of the events' times
@@ -64,13 +65,15 @@ class ItemSignals:
         goals = events.own().liked()
         count = len(log.items)
         kinds = _frequent_kinds(log)
-        selling = _shares(goals.items, None, count)
+        selling = _shares(goals.items, weights=None, count=count)
         columns = {"item_share": selling, "item_users": log.shares}
         columns |= _repeats(goals, count)
         columns |= _by_kind(events, goals, kinds, count)
         if not events.weights.all():
             unliked = np.bincount(events.items[events.weights == 0], minlength=count)
-            columns["item_unliked_rate"] = _rate(unliked, np.bincount(events.items, None, count))
+            columns["item_unliked_rate"] = _rate(
+                unliked, np.bincount(events.items, minlength=count)
+            )
         if events.times is not None:
             columns |= _by_order(goals, count, selling)
         signals = cls({}, kinds, selling, np.zeros(count, bool), log.is_met)
@@ -96,7 +99,7 @@ class ItemSignals:
 
     def best_selling(self, count: int, is_open: np.ndarray | None = None) -> np.ndarray:
         """Returns the items that sell most now, among those that the mask allows."""
-        return first_of(self.by_sales, count, None, is_open)
+        return first_of(self.by_sales, count, left_out=None, is_open=is_open)
 
     def put_stopped_last(self, scores: np.ndarray) -> None:
         """Lowers the scores of the items that have stopped selling below all others of their row,
@@ -190,7 +193,7 @@ def _by_kind(
     for name, number in kinds.items():
         is_of_kind = events.kinds == number
         items = events.items[is_of_kind]
-        columns[f"item_share:{name}"] = _shares(items, None, count)
+        columns[f"item_share:{name}"] = _shares(items, weights=None, count=count)
         bought = np.bincount(items, is_bought[is_of_kind], count)
         columns[f"item_goal_rate:{name}"] = _rate(bought, np.bincount(items, minlength=count))
     return columns
@@ -200,6 +203,7 @@ def _by_order(goals: Histories, count: int, shares: np.ndarray) -> dict[str, np.
     """Returns the signals of the users' last baskets, which show what sells now even without a clock."""
     steps_back = goals.steps_back
     last = _shares(goals.items, steps_back == 0, count)
+    # A sale counts 0.6 times as much for each basket back.
     late = _shares(goals.items, 0.6**steps_back, count)
     floor = _PRIOR_EVENTS / max(len(goals), 1)
     return {
@@ -224,8 +228,8 @@ def _with_clock(
     columns |= trend_columns(columns)
     all_ages = np.maximum(signals.now - signals.days_of(events), 0)
     if events.kinds is not None:
-        columns[ALL_EVENTS] = _shares(events.items, _fading(all_ages, 3), count)
-        fadings[ALL_EVENTS] = _fading_of(all_ages, 3)
+        columns[ALL_EVENTS] = _shares(events.items, _fading(all_ages, half_life=3), count)
+        fadings[ALL_EVENTS] = _fading_of(all_ages, half_life=3)
     oldest = np.zeros(count)
     np.maximum.at(oldest, events.items, all_ages)
     silence, _ = _silences(goals.items, ages, count)
@@ -249,6 +253,7 @@ def _with_clock(
 
 def trend_columns(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Returns the trend signals: each item's share over a short time, divided by that over a long one."""
+    # A tenth of an even share is added to both, so that rare items show no wild trends.
     floor = 0.1 / len(columns["item_share"])
     shares = {name: columns[f"item_share_{name}"] + floor for name in HALF_LIVES}
     return {f"item_trend_{short}": shares[short] / shares[long] for short, long in _TRENDS}

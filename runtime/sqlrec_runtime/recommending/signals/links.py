@@ -34,13 +34,14 @@ SAME_USERS = "ItemKNN"
 ORDER = "NextItem"
 ATTRIBUTES = "Attributes"
 
-_KEPT = 100  # The links of each item in one table
-_KEPT_IN_ALL = 3_000_000  # In a large catalogue, each item keeps fewer.
-_KEPT_FOR_A_STEP = 30  # For each of two links that are taken one after the other
+_KEPT = 100  # The most links that an item keeps in one table
+# About the most links in one table, so in a large catalogue each item keeps fewer
+_KEPT_IN_ALL = 3_000_000
+_KEPT_FOR_A_STEP = 30  # The links of each item that are used where two tables are chained
 _WINDOW = 10  # An item counts as following another for about so many events.
 _WINDOW_ENTRIES = 4e7  # A long log gets a shorter window, to stay within so many entries.
 _LIKENESS_TERMS = 1e9  # The most multiplications for comparing the items' attributes
-_ROWS_AT_A_TIME = 2048
+_ROWS_AT_A_TIME = 2048  # The items whose links one thread computes in one step
 _SHRINK = 3  # Added to an item's count of events, so that rare items are trusted less
 _MOST_DESCRIBED = 8  # More attributes than this are merged into one.
 
@@ -49,7 +50,7 @@ _MOST_DESCRIBED = 8  # More attributes than this are merged into one.
 class Descriptions:
     """What the items' attributes say.
 
-    It does not depend on the events, so all cuts of a log share it.
+    It does not depend on the events, so it is computed once and serves any part of a log.
     """
 
     by_column: dict[str, SparseRows]  # For each attribute, a matrix of (items, its values or words)
@@ -60,7 +61,7 @@ class Descriptions:
         blocks = {feature.column: shared_attributes([feature], log.items) for feature in attributes}
         blocks = {column: block for column, block in blocks.items() if block.nnz}
         if not blocks:
-            return cls({}, None)
+            return cls(by_column={}, alike=None)
         all_attributes = unit_rows(shared_attributes(attributes, log.items))
         alike = _largest_of_product(
             all_attributes, _with_common_values_cut(all_attributes, log.shares)
@@ -72,6 +73,8 @@ class Descriptions:
 
 @dataclass(frozen=True)
 class Links:
+    """All tables of links, with the attributes by which items are compared directly."""
+
     # By name. Each has a row for an item, with the items that it leads to.
     tables: dict[str, SparseRows]
     described: dict[str, SparseRows]  # For each attribute, the items' values or words
@@ -127,15 +130,15 @@ def counted(events: Histories) -> Histories:
 
 def _of_same_users(events: Histories, count: int) -> dict[str, sparse.csr_array]:
     """Returns the links between items that the same users had, or had in one basket."""
-    by_user = user_matrix(events, count, 0.5)
+    by_user = user_matrix(events, count, discount=0.5)
     tables = {"together": _cosines(by_user, by_user)}
     tables["together_twice"] = _two_steps(tables["together"], tables["together"])
     if events.roles is not None and (events.roles != GOAL).any():
-        tables["to_goal"] = _cosines(by_user, user_matrix(events.own(), count, 0.5))
+        tables["to_goal"] = _cosines(by_user, user_matrix(events.own(), count, discount=0.5))
     baskets = events.baskets()
     # Baskets say something new only if users have several, and they hold several items.
     if len(events) < len(baskets) < len(events.items) / 1.5:
-        by_basket = user_matrix(baskets, count, 0.5)
+        by_basket = user_matrix(baskets, count, discount=0.5)
         tables["same_basket"] = _cosines(by_basket, by_basket)
     return tables
 
@@ -149,7 +152,7 @@ def _of_order(events: Histories, count: int) -> dict[str, sparse.csr_array]:
     baskets = events.baskets()
     sizes = baskets.lengths
     by_basket = baskets.strengths(count)
-    by_basket = scaled(by_basket, power_of(sizes, -0.5))
+    by_basket = scaled(by_basket, power_of(sizes, power=-0.5))
     users = events.rows[baskets.starts[:-1]]
     longest = min(_WINDOW, _WINDOW_ENTRIES / max(len(events.items), 1))
     window = max(2, round(longest * len(baskets) / max(len(events.items), 1)))  # In baskets
@@ -169,7 +172,7 @@ def _of_order(events: Histories, count: int) -> dict[str, sparse.csr_array]:
     del before
     next_basket = _largest_of_product(earlier(range(1, 2)).T.tocsr(), by_basket)
     degrees = by_basket.sum(axis=0) + _SHRINK
-    roots = power_of(degrees, -0.5)
+    roots = power_of(degrees, power=-0.5)
     near = scaled(sparse.csr_array(after + backwards), roots, roots)
     near = _largest_of_product(sparse.eye_array(count, format="csr"), near)
     return {
@@ -189,7 +192,7 @@ def _cosines(sources: sparse.csr_array, targets: sparse.csr_array) -> sparse.csr
     """
 
     def shortened(matrix: sparse.csr_array) -> sparse.csr_array:
-        return scaled(matrix, columns=power_of(matrix.power(2).sum(axis=0) + _SHRINK, -0.5))
+        return scaled(matrix, columns=power_of(matrix.power(2).sum(axis=0) + _SHRINK, power=-0.5))
 
     return _largest_of_product(shortened(sources).T.tocsr(), shortened(targets))
 

@@ -27,8 +27,10 @@ class Group(Enum):
     USER = "the user's habits"
 
 
+# Matches a name without a colon that ends in a half-life, such as _7d or _6h, or in _days
 _OF_A_CLOCK = re.compile(r"[^:]*_(\d+[dh]|days)")
-_SPANS = {"d": "days", "h": "hours"}
+_SPANS = {"d": "days", "h": "hours"}  # The units of a half-life
+# A signal <link>_<taste> is described by its link's phrase, followed by its taste's.
 _TASTES = {
     "all": "the user's items",
     "last": "the user's last items",
@@ -104,6 +106,7 @@ _MEANINGS = {
     "BestSellers": "the best sellers",
     "BoughtBefore": "the user's own items by their count, and then the best sellers",
 }
+# By the suffix after a model's name, for which {} stands
 _OF_MEMBERS = {
     "": "{}'s score",
     "relative": "{}'s score, relative to its best",
@@ -130,7 +133,10 @@ def needs_a_clock(name: str) -> bool:
 
 
 def may_be_absent(name: str) -> bool:
-    """Whether a log that has no such events lacks this signal. It is then 0 for every pair."""
+    """Whether a log lacks this signal merely for having no events of some sort, such as dislikes.
+
+    The signal is then 0 for every pair.
+    """
     return any(part in name for part in (":", "unliked", "goal", "same_basket"))
 
 

@@ -14,7 +14,7 @@ from sqlrec_runtime.recommending.signals.items import NEVER, ItemSignals
 
 _HALF_LIVES = {"7d": 7, "30d": 30, "120d": 120}  # In days
 _FADES = {"late": 0.6, "long": 0.9}  # An event's weight is multiplied by this for each basket back.
-_LEAST_GAP_DAYS = 0.01
+_LEAST_GAP_DAYS = 0.01  # A floor on the gap between repeats, since signals divide by that gap
 
 Columns = dict[str, np.ndarray]  # By signal, a value for each pair
 
@@ -71,6 +71,7 @@ class PairSignals:
         return columns | dict(zip(self._of_pairs, by_signal.take(positions, axis=1), strict=True))
 
     def _pair_sums(self, values: np.ndarray | None) -> np.ndarray:
+        """Sums a value of each event by pair. Without `values`, it counts the events."""
         return np.bincount(self._pair_of_event, values, len(self._keys))
 
     def _user_sums(self, values: np.ndarray) -> np.ndarray:
@@ -86,11 +87,11 @@ class PairSignals:
         events = self._events
         lengths = np.maximum(events.lengths, 1)
         distinct = np.bincount(self._user_of_pair, minlength=len(events))
-        log_popularity = np.log(self._items.columns["item_users"][events.items] + 1e-9)
+        ln_popularity = np.log(self._items.columns["item_users"][events.items] + 1e-9)
         self._of_users["user_events"] = events.lengths
         self._of_users["user_variety"] = distinct / lengths
-        self._of_users["user_mainstream"] = np.exp(self._user_sums(log_popularity) / lengths)
-        self._of_pairs["pair_events"] = self._pair_sums(None)
+        self._of_users["user_mainstream"] = np.exp(self._user_sums(ln_popularity) / lengths)
+        self._of_pairs["pair_events"] = self._pair_sums(values=None)
         self._of_pairs["pair_weight"] = self._pair_sums(events.weights)
         self._of_pairs["pair_share"] = self._of_pairs["pair_events"] / lengths[self._user_of_pair]
 
@@ -125,7 +126,7 @@ class PairSignals:
         for name, fade in _FADES.items():
             self._of_pairs[f"pair_events_{name}"] = self._pair_sums(fade**steps_back)
         self._of_pairs["pair_basket_share"] = self._goal_counts / baskets[self._user_of_pair]
-        self._add_cycle("baskets", steps_back + 1, 1)
+        self._add_cycle("baskets", steps_back + 1, least_gap=1)
 
     def _add_clock(self, now: float) -> None:
         days = self._items.days_of(self._events)
@@ -148,7 +149,7 @@ class PairSignals:
         `ages` has each event's age in `unit`, which is baskets or days.
         """
         idle = self._pair_extreme(np.minimum, np.where(self._is_goal, ages, NEVER), NEVER)
-        first = self._pair_extreme(np.maximum, ages * self._is_goal, 0)
+        first = self._pair_extreme(np.maximum, ages * self._is_goal, start=0)
         is_repeated = (self._goal_counts > 1) & (first > idle)
         gaps = np.maximum((first - idle) / np.maximum(self._goal_counts - 1, 1), least_gap)
         usual_gaps = np.maximum(self._items.columns[f"item_gap_{unit}"], least_gap)

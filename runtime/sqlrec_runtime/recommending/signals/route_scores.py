@@ -21,6 +21,8 @@ _HELD_SCORES = 2**17  # Up to so many scores stay in the processor's cache, and 
 
 
 class RouteScores(ABC):
+    """The scores of several routes for one batch of users, whose events are `history`."""
+
     def __init__(self, factors: Factors, history: Histories, item_count: int) -> None:
         self._factors = factors
         self._history = history

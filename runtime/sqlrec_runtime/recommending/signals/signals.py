@@ -22,6 +22,7 @@ from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.stored import StoredModel
 from sqlrec_runtime.store.upload import Upload
 
+# The fields of ItemSignals that are saved as files of their own
 _ITEM_ARRAYS = ("selling", "has_stopped", "is_met")
 
 

@@ -5,6 +5,9 @@ items, which sum to 1. Tastes differ in how fast older baskets fade ("last", "la
 "all" for a log without times), or take only the goal events or the unliked ones. A *route* is one
 link followed from one taste, and its score for an item is a signal: an input feature for trees or a
 ranker.
+
+A basket is a user's events at one time, and a goal event is of the kind that lists aim for, such as
+a purchase.
 """
 
 from collections.abc import Callable
@@ -27,9 +30,9 @@ OF_ATTRIBUTES = ("alike", "alike_then", "then_alike")  # The links that make an 
 
 # An event's weight is multiplied by this for each basket back.
 _FADES = {"last": 0.0, "late": 0.6, "long": 0.95}
-_LEAST_FADED = 0.02  # An event that has faded below this is dropped.
-_MOST_ITEMS = 150  # In one taste
-# The tastes that each link is followed from, if the log has an order
+_LEAST_FADED = 0.02  # An event whose factor has faded below this is dropped.
+_MOST_ITEMS = 150  # A taste keeps only so many of a user's items, those of the highest weight.
+# The tastes that each link is followed from, if the log has times
 _FOLLOWED_FROM = {
     "together": ("last", "late", "long"),
     "together_twice": ("long",),
@@ -45,8 +48,9 @@ _FOLLOWED_FROM = {
     "alike_then": ("late",),
     "then_alike": ("late",),
 }
+# The links that are followed from the taste "goals"
 _ALSO_FROM_GOALS = ("together", "to_goal", "alike")
-_ALSO_FROM_UNLIKED = ("together", "alike")
+_ALSO_FROM_UNLIKED = ("together", "alike")  # The links that are followed from the taste "unliked"
 
 
 _Product = Callable[[SparseRows, SparseRows, SparseRows], np.ndarray]
@@ -79,7 +83,7 @@ class LinkSignals:
         factors = [(self.tastes[taste], links.tables[link]) for link, taste in self.routes]
         # The history's own items are proposed anyway, and would crowd the others out.
         self._scores = route_scores(factors, histories.without_stand_ins(), item_count)
-        self._top_items, top_scores = self._scores.top(DEPTH, None)
+        self._top_items, top_scores = self._scores.top(DEPTH, is_open=None)
         # Each route's best score: (routes, users)
         self._highest = np.maximum(top_scores[:, :, 0], 1e-12)
 
@@ -138,7 +142,7 @@ class LinkSignals:
         distinct, places = np.unique(np.concatenate(keys), return_inverse=True)
         sums = np.bincount(places, np.concatenate(terms), len(distinct))
         causes = Candidates.of_pairs(distinct, len(users))
-        strongest = causes.with_scores(sums).highest(1)
+        strongest = causes.with_scores(sums).highest(count=1)
         items = np.full(len(users), NO_ITEM)
         items[strongest.queries] = strongest.items
         return items

@@ -22,7 +22,8 @@ from sqlrec_runtime.recommending.signals.items import (
     trend_columns,
 )
 
-# "Now" moves on by as much time as this share's training events have faded.
+# The statistic that sets the new "now". If its training events count half as much as they did,
+# then one half-life, a week, is taken to have passed.
 _PACE = "item_share_7d"
 
 
