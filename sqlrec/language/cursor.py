@@ -90,6 +90,9 @@ class Cursor:
             return f" {previous.text} was read as a name: is a name missing before it?"
         if "," in self._tried_words and self.peek(ahead=1).text in ("=", "("):
             return " Is a comma missing before it?"
+        if "FOR" in self._tried_words and token.kind is previous.kind is Kind.WORD:
+            name = f"{previous.text} {token.text}"[:80]
+            return f' Put a comma between two columns, or quotes around one name: "{name}".'
         return ""
 
     def since(self, start: Token) -> Span:

@@ -280,6 +280,8 @@ class _Steps(ProgramSteps):
                 f"Both the users and the items have {listing(both)}. Rename it for the users or "
                 "for the items, or leave it out."
             )
+            if statement.items is None and not statement.similar:
+                message += " To list the items that are like these, add SIMILAR before USING."
             raise source.error(message, (statement.items or statement.query).span)
         added_names = ["score", "rank"]
         if statement.settings(DetailOptions).reasons:

@@ -105,6 +105,11 @@ def test_a_batch_with_one_bad_event_is_refused_whole(db, server, bad, says):
     assert events_of(db, "refused") == []
 
 
+def test_an_event_outside_a_list_is_shown_the_right_form(server):
+    reply = server.http.post("/v1/events", json={"user": 7, "item": 1})
+    assert reply.status_code == 422 and '{"events": [' in reply.json()["error"]
+
+
 def test_limits_and_the_token(db, server):
     assert server.send().json() == {"accepted": 0}
     assert server.send(*[{"user": "many", "item": 1}] * 10_001).status_code == 422

@@ -178,7 +178,7 @@ class StatementLists:
             text = (
                 f"{self._model.stored} does not know the item in {count_of(unknown, 'row')} of "
                 f"GIVEN's {len(given):,}. Such a row counts only by the item's attributes, if it has "
-                "any. Check their ids."
+                "any. If these items are not new, check their ids."
             )
             emit(Notice(text, warning=unknown > len(given) / 2))
 

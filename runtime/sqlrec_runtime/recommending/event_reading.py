@@ -25,6 +25,7 @@ from sqlrec_runtime.spec.lists.event_columns import EventColumns, EventKind, kin
 from sqlrec_runtime.spec.lists.event_options import KindOptions
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.values.names import ColumnNames
+from sqlrec_runtime.spec.values.sql import name_as_typed
 
 # A column's name that is this similar (0 to 1) to an expected one is taken for a typo.
 _MISSPELT = 0.85
@@ -151,8 +152,9 @@ def refuse_misnamed_columns(
                 (other for other in extra if name.lower() in other.lower().split("_")), None
             )
         if meant is not None:
+            renaming = f"{name_as_typed(meant)} AS {name_as_typed(name)}"
             raise Error(
-                f"{title} has {meant}, where the model reads {name}. Write {meant} AS {name} or, if "
+                f"{title} has {meant}, where the model reads {name}. Write {renaming} or, if "
                 f"it means something else, leave {meant} out."
             )
 

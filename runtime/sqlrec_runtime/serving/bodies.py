@@ -47,11 +47,17 @@ def decode(data: bytes | bytearray, kind: type[Body]) -> Body:
     try:
         return msgspec.json.decode(data, type=kind)
     except msgspec.ValidationError as error:
-        # msgspec writes [...] for any key of a row or a context.
-        advice = _ADVICE_ON_VALUES if "[...]" in str(error) else "/openapi.json has the fields."
-        raise RequestError(f"{_shortened(error)}. {advice}") from None
+        raise RequestError(f"{_shortened(error)}. {_advice_on(error, kind)}") from None
     except (msgspec.DecodeError, UnicodeError) as error:
         raise NotJsonError(f"The body is not JSON in UTF-8: {_shortened(error)}.") from None
+
+
+def _advice_on(error: msgspec.ValidationError, kind: type) -> str:
+    if "[...]" in str(error):  # msgspec writes this for any key of a row or a context.
+        return _ADVICE_ON_VALUES
+    if kind is schemas.EventsRequest and "$.events" not in str(error):
+        return 'Send the events in a list, as in {"events": [{"user": 7, "item": 31}]}.'
+    return "/openapi.json has the fields."
 
 
 def plain_row(row: Row) -> Row:

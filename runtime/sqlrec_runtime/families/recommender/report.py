@@ -8,7 +8,12 @@ from collections import Counter
 
 from sqlrec_runtime.errors import count_of, listing
 from sqlrec_runtime.families.recommender.members import PLAIN_RULES
-from sqlrec_runtime.families.recommender.search import TREES, RecommenderSearch, TrialResult
+from sqlrec_runtime.families.recommender.search import (
+    NO_TIME,
+    TREES,
+    RecommenderSearch,
+    TrialResult,
+)
 from sqlrec_runtime.recommending.signals.meanings import group_of, meaning_of
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
@@ -32,6 +37,12 @@ def report_search(search: RecommenderSearch, chosen: TrialResult) -> None:
         lines.append(f"Left out {'the trees' if name == TREES else name}: {reason}.")
     lines.append(_choice(search, chosen))
     emit(Notice("\n".join(lines)))
+    if _had_no_time_for_any_model(search):
+        text = (
+            "There was no time to try any model that learns, so this one is only a simple rule. "
+            "Raise train.seconds, or leave it out."
+        )
+        emit(Notice(text, warning=True))
     if not chosen.value and len(search.best) > 1:
         text = (
             "No model listed any held-out item, so the choice among them is a guess. "
@@ -47,6 +58,12 @@ def report_search(search: RecommenderSearch, chosen: TrialResult) -> None:
             "Such items come last in every list."
         )
         emit(Notice(text))
+
+
+def _had_no_time_for_any_model(search: RecommenderSearch) -> bool:
+    """Whether only simple rules were measured, because the time limit left out all else."""
+    are_all_rules = all(name in PLAIN_RULES or name == "Popular" for name in search.best)
+    return are_all_rules and NO_TIME in search.skipped.values()
 
 
 def _title(result: TrialResult) -> str:
@@ -67,6 +84,8 @@ def _choice(search: RecommenderSearch, chosen: TrialResult) -> str:
             f"events how to order the candidates. Their {figure}."
         )
     name = chosen.members[0].name
+    if _had_no_time_for_any_model(search):
+        return f"Chose {PLAIN_RULES.get(name, name)}, which plain SQL could list. Its {figure}."
     if name in PLAIN_RULES:
         return (
             "No trained model beats a rule that plain SQL could apply, so the Recommender uses "

@@ -39,7 +39,7 @@ from sqlrec_runtime.search.loop import Measured, Proposal, Search, run_until
 from sqlrec_runtime.search.trials import Trial
 
 TREES = "Trees"  # The trees' name among the models that are tried
-_NO_TIME = "too little time. A higher train.seconds allows more"
+NO_TIME = "too little time. A higher train.seconds allows more"
 _NO_GAIN = "users mostly come back to items that they already have, so it would add little"
 
 # Trials are compared by a longer list than is reported, since it has more hits and so less noise.
@@ -179,7 +179,7 @@ class RecommenderSearch:
         elif self._repeats_dominate and name != "ALS":
             self.skipped[name] = _NO_GAIN
         elif not self._plan.allows(cost if name == "SASRec" else cost + later_cost):
-            self.skipped[name] = _NO_TIME
+            self.skipped[name] = NO_TIME
         elif name == "SASRec" and not self._is_within("NextItem", _WORTH_A_NETWORK):
             self.skipped[name] = "the order of the events matters too little here"
         if name not in self.skipped:
@@ -310,7 +310,7 @@ class RecommenderSearch:
         """If the model has no result, notes the first sentence of its last trial's error as the reason."""
         if name not in self.best:
             fault = self.loop.trials.done[-1].error.partition(". ")[0]
-            self.skipped[name] = fault.rstrip(".").lower() or _NO_TIME
+            self.skipped[name] = fault.rstrip(".").lower() or NO_TIME
 
     def _winner(self) -> str:
         """Returns the best model's name.

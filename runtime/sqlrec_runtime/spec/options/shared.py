@@ -63,7 +63,7 @@ _Threads = Annotated[int, Field(ge=1, le=1024), Numeric]
 class TrainOptions(OptionGroup):
     epoch: Count | None = option(
         None,
-        "The number of passes over the rows. Without this and train.max_steps, training stops "
+        "A network's number of passes over the rows. Without this and train.max_steps, training stops "
         "once the validation loss no longer improves.",
     )
     batch_size: Count | None = option(
@@ -98,11 +98,12 @@ class TrainOptions(OptionGroup):
         "batch.",
     )
     save_checkpoints_steps: Count | None = option(
-        None, "In a job or a cluster, write a checkpoint every this many steps."
+        None, "In a job or a cluster, a network writes a checkpoint every this many steps."
     )
     save_checkpoints_secs: Seconds | None = option(
         None,
-        "In a job or a cluster, write a checkpoint every this many seconds. Without this and "
+        "In a job or a cluster, a network writes a checkpoint every this many seconds. "
+        "Without this and "
         "train.save_checkpoints_steps, the interval is 600 seconds, or 60 in a cluster.",
     )
     keep_checkpoint_max: Count = option(

@@ -48,7 +48,7 @@ def seconds_of_length(length: object) -> float:
     if isinstance(length, bool) or not isinstance(length, int | float) or not 0 < length < 1e15:
         raise ValueError("give a length above 0, such as '30 minutes'")
     if length < 60:
-        raise ValueError(f"that would be seconds. Write the unit, as in '{length:g} days'")
+        raise ValueError("a bare number is in seconds. Write the unit, as in '7 days'")
     return length
 
 

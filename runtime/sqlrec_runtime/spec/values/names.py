@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from sqlrec_runtime.errors import Error, closest, listing, suggest
+from sqlrec_runtime.spec.values.sql import name_as_typed
 
 
 class ColumnNames:
@@ -28,7 +29,8 @@ class ColumnNames:
         """Like `find`, but a missing column is an Error."""
         match = self.find(name)
         if match is None:
-            raise Error(f"The query has no column {name}.{suggest(name, self.names)}")
+            hint = suggest(name, map(name_as_typed, self.names))
+            raise Error(f"The query has no column {name}.{hint}")
         return match
 
     def bind_all(self, names: Iterable[str], data: str = "The query") -> dict[str, str]:
@@ -36,7 +38,9 @@ class ColumnNames:
         matches = {name: self.find(name) for name in names}
         if missing := [name for name, match in matches.items() if match is None]:
             likely_name = closest(missing[0], set(self.names) - set(matches.values()), cutoff=0.75)
-            hint = f" Did you mean {likely_name} AS {missing[0]}?" if likely_name else ""
+            hint = ""
+            if likely_name:
+                hint = f" Did you mean {name_as_typed(likely_name)} AS {name_as_typed(missing[0])}?"
             what = "a column" if len(missing) == 1 else "columns"
             raise Error(f"{data} lacks {what} that the model needs: {listing(missing)}.{hint}")
         return {name: str(match) for name, match in matches.items()}

@@ -13,6 +13,11 @@ def quote_name(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def name_as_typed(name: str) -> str:
+    """Quotes a name only if it is not one plain word, so that a message's advice can be pasted."""
+    return name if name.isidentifier() else quote_name(name)
+
+
 def quote_text(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 

@@ -8,6 +8,7 @@ Where events have kinds, the *goal* is the kind to predict, such as a purchase, 
 kind that may lead to it, such as a view. A *basket* is one user's events at one time.
 """
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -32,8 +33,10 @@ from sqlrec_runtime.spec.lists.event_columns import EventColumns
 from sqlrec_runtime.spec.lists.event_options import PeriodOptions
 from sqlrec_runtime.spec.metadata import Baselines
 from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.values.sql import quote_text
 from sqlrec_runtime.tasks.training.fitting import Metrics
 
+_NAME_OF_AN_UNDOING = re.compile("refund|return|cancel", re.IGNORECASE)
 # Validation may score all items for each user, so on a large log it takes a sample of the users.
 _VALIDATED_SCORES = 2**28  # Users times items
 _VALIDATED_USERS = (3000, 25_000)  # The least and the most users in that sample
@@ -83,7 +86,8 @@ def hold_out(
     emit(Notice(f"Validating on {split.title}: {_size_of(held_out)}{sample}."))
     day = log.columns.day
     if split.period is not None and day is not None:
-        start = spelled_time(split.period_start, day)
+        assert log.times is not None
+        start = spelled_time(log.times[log.times > split.period_start].min(), day)
         end = spelled_time(log.first_and_now[1], day)
         emit(Notice(f"That period runs from {start} to {end}."))
     _report_repeats(log, split.share_of_repeats, "are left out of validation")
@@ -103,6 +107,13 @@ def report_kinds(log: EventLog) -> None:
     if evidence:
         weights = listing((f"{kind.name} {kind.weight:.3g}" for kind in evidence), limit=20)
         emit(Notice(f"Evidence is weighed by how often it leads to the goal: {weights}."))
+    for kind in evidence:
+        if _NAME_OF_AN_UNDOING.search(kind.name):
+            text = (
+                f"The kind {kind.name} counts as a sign of interest. If it takes back a purchase, "
+                f"add model.undo = {quote_text(kind.name)}."
+            )
+            emit(Notice(text))
 
 
 def compare_with_baselines(
