@@ -115,6 +115,16 @@ def test_every_figure_of_a_period(console, sql, period, step, steps, model):
     assert most_shown == shown[:8]
 
 
+def test_the_most_shown_items_keep_their_titles_when_the_screen_is_updated(console):
+    titles = console.open("overview?period=week").page.locator(".most-shown .title")
+    before = titles.all_text_contents()
+    as_of = console.page.locator(".as-of").text_content()
+    console.open("overview?period=week&unread=1")
+    expect(console.page.locator(".as-of")).not_to_have_text(as_of, timeout=60_000)
+    assert titles.all_text_contents() == before
+    assert any(title.startswith("Thing") for title in before)
+
+
 def test_a_chart_is_read_with_the_arrow_keys(console):
     console.open("overview?period=week")
     console.page.locator(".plot").first.press("ArrowLeft")

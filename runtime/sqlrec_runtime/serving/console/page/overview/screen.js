@@ -23,6 +23,7 @@ function open(lifetime) {
   const traffic = new Panel(lifetime);
   const served = new Panel(lifetime);
   const health = new Panel(lifetime);
+  const cards = new Map();
 
   function update(params, server) {
     const name = Object.hasOwn(PERIODS, params.get("period")) ? params.get("period") : "day";
@@ -36,7 +37,7 @@ function open(lifetime) {
     modelMenu.hidden = !server.is_live || (listModels.length < 2 && model === null);
 
     if (server.is_live) {
-      traffic.load([period, model], trafficQuestion({ ...period, model }, PERIODS[name]));
+      traffic.load([period, model], trafficQuestion({ ...period, model }, PERIODS[name], cards));
     } else {
       traffic.draw(null, () => notLive("lists, events and what they led to"));
     }

@@ -15,9 +15,12 @@ import { titleOf } from "../parts/versions.js";
 import { fetchMissingCards, mostShownBox } from "./most-shown.js";
 import { trafficTiles } from "./traffic-tiles.js";
 
-/** Returns a question for `Panel.load`. `length` is the period in words, such as "7 days". */
-export function trafficQuestion(body, length) {
-  const cards = new Map();
+/**
+ * Returns a question for `Panel.load`. `length` is the period in words, such as "7 days".
+ * The Map `cards` collects the items' titles and images. It must outlast the question, because a
+ * panel goes on asking with its first question while it draws with its latest.
+ */
+export function trafficQuestion(body, length, cards) {
   const question = summaryQuestion("traffic", body, (traffic) =>
     draw(traffic, body, length, cards),
   );
