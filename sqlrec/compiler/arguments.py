@@ -33,6 +33,7 @@ class Arguments:
         self._last: syntax.Node = call
 
     def expression(self) -> syntax.Expression:
+        """Reads the next argument. Raises an Error if none is left."""
         if not self._unread:
             raise self.fault("A column is missing.")
         self._last = expression = self._unread.pop(0)
@@ -81,6 +82,7 @@ class Arguments:
         return prod(sizes)
 
     def delimiter(self) -> str | None:
+        """Reads a delimiter, if there is one. Raises an Error if the argument cannot be one."""
         value = self.value()
         if value is not None and not isinstance(value, str):
             raise self.fault("Expected a delimiter: COMMA, or a string such as '|'.")

@@ -134,7 +134,11 @@ def _holds_lists(profile: Profile, request: Request) -> bool:
 
 
 def dense(profile: Profile, request: Request) -> Number:
-    """Returns the feature that reads a column as one number, or as a vector of fixed length."""
+    """Returns the feature that reads a column as one number, or as a vector of fixed length.
+
+    Raises an Error if the column does not hold numbers, or if their count in a row is unknown or
+    varies.
+    """
     name = profile.name
     size = request.size
     delimiter = request.delimiter

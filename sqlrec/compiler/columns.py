@@ -90,7 +90,10 @@ def columns_requested(requests: list[tuple[str, Request]]) -> list[str]:
 def read_requests(
     source: Source, clauses: Sequence[syntax.ColumnClause], groups: Sequence[str]
 ) -> list[Request]:
-    """Returns a request for each entry of the clauses. `groups` are the words allowed after FOR."""
+    """Returns a request for each entry of the clauses. `groups` are the words allowed after FOR.
+
+    Raises an Error if a clause names any other group.
+    """
     requests = []
     for clause in clauses:
         group = DEFAULT_GROUP if clause.group is None else clause.group.text.lower()

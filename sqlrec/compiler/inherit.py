@@ -33,6 +33,8 @@ def inherited_features(base: StoredModel, asked: list[Feature]) -> list[Feature]
     """Returns the base's features, with any options that this statement's COLUMN sets anew.
 
     `asked` are the features that COLUMN describes. Each must match one of the base's.
+
+    Raises an Error if COLUMN describes a feature otherwise than the base model has it.
     """
     features = list(base.metadata.features)
     for requested in asked:

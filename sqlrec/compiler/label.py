@@ -24,7 +24,10 @@ _MAX_INTEGER_CLASSES = 20  # By default, a label with more distinct integers is 
 
 
 def derive_labels(profiler: Profiler, columns: list[str], settings: TrainSettings) -> Label:
-    """Returns the label for the columns after LABEL. Several columns become its parts."""
+    """Returns the label for the columns after LABEL. Several columns become its parts.
+
+    Raises an Error if the columns do not suit the model or its options.
+    """
     if not columns:
         _refuse_options_of_a_label(settings)
     policy = column_policy(settings)

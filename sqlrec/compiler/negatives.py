@@ -18,7 +18,10 @@ from sqlrec_runtime.spec.models.settings import TrainSettings
 
 
 def sides_of(binding: Binding, columns: list[str], settings: TrainSettings) -> dict[str, list[str]]:
-    """Returns the columns of the user's side and of the item's. Each feature must be on one."""
+    """Returns the columns of the user's side and of the item's. Each feature must be on one.
+
+    Raises an Error if a column is on both sides or on neither, or has a reserved name.
+    """
     sides = {
         side: columns_requested([pair for pair in binding.features if pair[1].group == side])
         for side in ("user", "item")

@@ -23,7 +23,10 @@ _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
 def option_values(source: Source, options: Sequence[syntax.Option]) -> OptionValues:
-    """Returns the values of a WITH clause, by their names in lower case."""
+    """Returns the values of a WITH clause, by their names in lower case.
+
+    Raises an Error if an option is set twice.
+    """
     values: OptionValues = {}
     for option in options:
         name = option.name.text.lower()
@@ -34,6 +37,7 @@ def option_values(source: Source, options: Sequence[syntax.Option]) -> OptionVal
 
 
 def value_of(source: Source, expression: syntax.Expression) -> OptionValue:
+    """Returns an option's value. Raises an Error if it is no number, word, string or list."""
     match expression:
         case syntax.Number(value):
             return value

@@ -315,7 +315,8 @@ class HoldsFrames(Protocol):
     def register(self, name: str, table: pa.Table) -> None:
         """Makes a data frame readable as a table, in this session only."""
 
-    def unregister(self, name: str) -> None: ...
+    def unregister(self, name: str) -> None:
+        """Removes a table that `register` made."""
 
 
 @runtime_checkable
@@ -329,7 +330,8 @@ class ReadsFiles(Protocol):
 
 @runtime_checkable
 class Browsable(Protocol):
-    def tables(self) -> list[TableInfo]: ...
+    def tables(self) -> list[TableInfo]:
+        """Returns the tables and views, with their columns' types."""
 
     def browsing(self) -> AbstractContextManager[None]:
         """Returns a context for completion. Its block fails rather than wait or disturb a transaction."""

@@ -21,8 +21,11 @@ _REPLICATED_DATABASES = ("Replicated", "Shared")
 class Catalog(Protocol):
     """What this module needs of the database."""
 
-    def run(self, sql: str) -> list[Row]: ...
-    def literal(self, text: str) -> str: ...
+    def run(self, sql: str) -> list[Row]:
+        """Runs a statement, and returns all its rows."""
+
+    def literal(self, text: str) -> str:
+        """Returns a text as a quoted SQL string."""
 
 
 @dataclass(frozen=True, kw_only=True)

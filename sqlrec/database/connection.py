@@ -58,7 +58,10 @@ class Connection:
 
     @property
     def opened(self) -> sa.Connection:
-        """The SQLAlchemy connection. Reading this property connects, if that has not happened."""
+        """The SQLAlchemy connection. Reading this property connects, if that has not happened.
+
+        Raises a DatabaseError if connecting fails.
+        """
         if self._connection is None:
             try:
                 connection = self.engine.connect()

@@ -136,6 +136,7 @@ class DriverDatabase(SafeguardedDatabase):
         self._temporary.follow(sql, self._first_word(sql))
 
     def _cannot_undo(self, sql: str) -> Error:
+        """Returns the error for a statement that compiling would have to undo, and cannot."""
         return Error(
             f"Compiling undoes the plain SQL that it runs, and this database cannot undo "
             f"{self._first_word(sql)}. Run that statement first, and compile the rest."

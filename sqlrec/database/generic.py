@@ -48,6 +48,7 @@ class Generic(SqlAlchemyDatabase):
 
     @contextmanager
     def rehearsal(self) -> Iterator[None]:
+        """Makes `execute` refuse, in the block, what cannot be undone, and rolls back the rest."""
         try:
             with DriverDatabase.rehearsal(self):  # The driver itself begins a transaction.
                 yield
@@ -97,13 +98,18 @@ class Generic(SqlAlchemyDatabase):
         return sql.replace("%", "%%") if self._traits.halves_percents else sql
 
     def in_transaction(self) -> bool:
+        """Whether a rehearsal is running. At any other time, each call commits its own work."""
         return self._rehearsing
 
     def _cancel(self) -> None:
-        pass  # Drivers have no common way to cancel. The work stops at its next batch.
+        """Does nothing, since drivers have no common way to cancel. Work stops at its next batch."""
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
+        """Commits after the block, except in a rehearsal. A failure rolls back all uncommitted work.
+
+        The driver itself begins the transaction, and there are no savepoints.
+        """
         connection = self.connection.opened
         try:
             yield

@@ -140,7 +140,7 @@ class Hive(HiveqlWarehouse):
             self._connection.close()
 
     def _cancel(self) -> None:
-        pass  # The connection takes one request at a time, so `_wait` does the cancelling.
+        """Does nothing. The connection takes one request at a time, so `_wait` does the cancelling."""
 
     def _message(self, error: Exception) -> str:
         # Cut off Java's stack trace or the query plan, and then remove Java's class names.

@@ -107,13 +107,13 @@ class MaxCompute(HiveqlWarehouse):
         self._odps.get_project().reload()
 
     def _ping(self) -> None:
-        pass
+        """Does nothing, since MaxCompute keeps no session that could be dropped."""
 
     def _disconnect(self) -> None:
         pass
 
     def _cancel(self) -> None:
-        pass  # The thread that waits for the job stops it.
+        """Does nothing. The thread that waits for the job stops it."""
 
     def _message(self, error: Exception) -> str:
         return str(error.args[0]) if error.args else type(error).__name__
@@ -160,6 +160,7 @@ class MaxCompute(HiveqlWarehouse):
         return job
 
     def _names(self, query: str) -> list[str]:
+        """Returns the names of a query's columns. Raises an Error during completion: it is too slow."""
         if self._browsing:
             raise Error("A query takes too long for completion.")
         return super()._names(query)

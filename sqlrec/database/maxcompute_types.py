@@ -16,7 +16,10 @@ from sqlrec_runtime.errors import Error
 
 
 def column_of(column: types.Column) -> Column:
-    """Returns the Arrow type and the declared type for a column of a result."""
+    """Returns the Arrow type and the declared type for a column of a result.
+
+    Raises an Error for a type that the tunnel cannot deliver.
+    """
     try:
         kind = _true_type(column.type)
     except TypeError:

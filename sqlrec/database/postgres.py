@@ -125,7 +125,10 @@ class Postgres(SqlAlchemyDatabase):
         return [column.name for column in self.result_columns(query)]
 
     def result_columns(self, query: str) -> list[Column]:
-        """Returns a query's columns with their types. The query is only prepared, not run."""
+        """Returns a query's columns with their types. The query is only prepared, not run.
+
+        Raises a DatabaseError if the server rejects the query.
+        """
         with self._in_one_session():
             connection = self.connection.driver.pgconn
             result = connection.prepare(b"", query.encode())

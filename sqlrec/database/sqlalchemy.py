@@ -60,7 +60,8 @@ class SqlAlchemyDatabase(DriverDatabase):
         self._was_in_transaction = False  # Whether one was open when the last `_call` ended
 
     @abstractmethod
-    def _open(self, source: DataSource, lock_timeout: float) -> Connection: ...
+    def _open(self, source: DataSource, lock_timeout: float) -> Connection:
+        """Returns the connection to the data source."""
 
     @abstractmethod
     def in_transaction(self) -> bool: ...
@@ -78,6 +79,7 @@ class SqlAlchemyDatabase(DriverDatabase):
         return result
 
     def _can_roll_back(self, opening: str) -> bool:
+        """Whether ROLLBACK undoes a statement that starts with the words `opening`."""
         return self.undoes_ddl or bool(_CAN_ROLL_BACK.match(opening))
 
     def table_columns(self, table: TableName) -> list[str] | None:
@@ -166,12 +168,18 @@ class SqlAlchemyDatabase(DriverDatabase):
 
     @contextmanager
     def browsing(self) -> Iterator[None]:
+        """A context for completion. Raises an Error if a transaction is open."""
         if self._was_in_transaction:
             raise Error("A transaction is open.")
         yield
 
     @contextmanager
     def rehearsal(self) -> Iterator[None]:
+        """Runs the block in a transaction that is rolled back. Raises an Error if one is open.
+
+        In the block, `execute` refuses what cannot be undone, and skips statements that begin or
+        end a transaction.
+        """
         if self._was_in_transaction:
             raise Error("A transaction is open. COMMIT it or ROLLBACK first.")
         self._call(lambda: self.run("BEGIN"))
@@ -186,6 +194,7 @@ class SqlAlchemyDatabase(DriverDatabase):
         super().close()
 
     def run(self, sql: str) -> list[Row]:
+        """Runs one of sqlrec's own statements, and returns all its rows."""
         return self.connection.run(sql)
 
     def attempt(self, sql: str) -> bool:
@@ -295,6 +304,7 @@ class SqlAlchemyDatabase(DriverDatabase):
         return quoted.replace("%%", "%") if quoted.count("%") > name.count("%") else quoted
 
     def qualified(self, place: Place) -> str:
+        """Returns SQL for a table's full name, with each part quoted."""
         return ".".join(self.quote(part) for part in place if part is not None)
 
 

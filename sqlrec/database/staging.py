@@ -53,7 +53,8 @@ class Column:
 
 
 class Cursor(Protocol):
-    def fetchmany(self, size: int, /) -> Sequence[Sequence[object]]: ...
+    def fetchmany(self, size: int, /) -> Sequence[Sequence[object]]:
+        """Returns up to `size` more rows, and none once all have been read."""
 
 
 Batches = Iterable[Sequence[pa.Array]]  # Each batch has one array for each column.

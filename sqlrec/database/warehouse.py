@@ -82,6 +82,12 @@ class Warehouse(WarehouseSession):
         """Creates a table at `place`, and fills it with the rows."""
 
     def table_columns(self, table: TableName) -> list[str] | None:
+        """Returns the columns of a table that is to be written, or None if it does not exist.
+
+        It first brings back a table that a killed write had set aside. Raises if the name cannot be
+        written to.
+        """
+
         def find() -> list[str] | None:
             place = self._target(table)
             if self.describe(place) is None:
@@ -139,6 +145,7 @@ class Warehouse(WarehouseSession):
         return target_columns(table, spellings, types, self._capacity_of, are_new=True)
 
     def _new_types(self, rows: OutgoingRows) -> list[str]:
+        """Returns the type that a new table declares for each column of the rows."""
         return [column.native or self._declared(column) for column in rows.columns]
 
     def _write_through(self, table: TableName, write: Write, load: Callable[[Place], int]) -> int:
@@ -194,6 +201,7 @@ class Warehouse(WarehouseSession):
 
     @contextmanager
     def browsing(self) -> Iterator[None]:
+        """A context for completion, in which slow look-ups are cut short or refused."""
         self._browsing = True
         try:
             yield
@@ -217,9 +225,11 @@ class Warehouse(WarehouseSession):
         return self._descriptions[place]
 
     def forget_descriptions(self) -> None:
+        """Empties the cache of `describe`."""
         self._descriptions.clear()
 
     def columns_at(self, place: Place) -> list[str] | None:
+        """Returns the names of a table's columns, or None if there is no such table."""
         description = self.describe(place)
         return list(description.columns) if description else None
 
@@ -227,9 +237,11 @@ class Warehouse(WarehouseSession):
         return "`" + name.replace("`", "``") + "`"
 
     def literal(self, text: str) -> str:
+        """Returns a text as a quoted SQL string."""
         return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
 
     def qualified(self, place: Place) -> str:
+        """Returns SQL for a table's full name, with each part quoted."""
         return ".".join(map(self.quote, filter(None, (place.catalog, place.schema, place.name))))
 
     def rename_statement(self, table: str, new: Place) -> str:
@@ -249,6 +261,7 @@ class Warehouse(WarehouseSession):
         return Place(schema, name, catalog)
 
     def _locate(self, table: TableName) -> Place:
+        """Returns where a table's name leads. Raises an Error if it names a missing schema."""
         place = self._place(table, self._current)
         if len(table) > 1:
             self._require_schema(table, place)

@@ -122,6 +122,7 @@ class WarehouseSession(DriverDatabase):
             raise
 
     def _drop_session(self) -> None:
+        """Disconnects if the session is open, and ignores the driver's errors in doing so."""
         if self._is_open:
             self._is_open = False
             with suppress(*self.driver_errors):
@@ -142,6 +143,7 @@ class WarehouseSession(DriverDatabase):
 
     @property
     def _current(self) -> Place:
+        """The current catalog and schema. The server is asked only if they are not known."""
         self._home = self._home or self._current_schema()
         return self._home
 

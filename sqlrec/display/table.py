@@ -22,7 +22,8 @@ class DisplayedResult(Protocol):
     truncated: bool  # Whether the query had more rows than were fetched
     main_columns: int | None  # If set, columns after this many may be hidden on a narrow screen.
 
-    def arrow(self) -> pa.Table: ...
+    def arrow(self) -> pa.Table:
+        """Returns the fetched rows as an Arrow table."""
 
 
 def table_lines(

@@ -26,6 +26,8 @@ def possible_orders(column: Column) -> set[DateOrder]:
     """Returns the orders of day, month and year under which every value is a date.
 
     A column whose cells all show their own order, as 2026-01-31 does, rules out none.
+
+    Raises an Error if there is no such order.
     """
     chosen = column.reading.options.date_order
     orders = [order for order in DATE_ORDERS if chosen in (None, order)]
@@ -52,6 +54,9 @@ def date_sql(column: Column, orders: set[DateOrder], orders_of_file: set[str]) -
     """Returns the SQL that reads a column as dates, or as timestamps if any cell has a time.
 
     `orders` are possible for this column, and `orders_of_file` for all date columns of the file.
+
+    Raises an Error if the order of day and month is in doubt, or if only some values have a time
+    zone.
     """
     doubtful = column.counts.keys() & _AMBIGUOUS
     if len(orders) > 1 and doubtful:

@@ -26,6 +26,8 @@ def number_sql(column: Column, marks_of_file: set[str]) -> str:
 
     Integers that are too long for a BIGINT stay text. `marks_of_file` are the decimal marks that
     any of the file's columns has proven.
+
+    Raises an Error if a long number would be rounded.
     """
     mark = _decimal_mark(column, marks_of_file)
     number = plain_number("v", mark)

@@ -4,7 +4,8 @@ A type forgets how a value was written: 10.10 becomes 10.1, and Yes becomes true
 a price, and wrong for an id. A column gets its type unless there is evidence that it holds ids: in
 the statement, in its name, or in how many of its cells the type would merge.
 
-In the SQL here, t is a cell as written, and v is that cell with ASCII digits: see `Column`.
+In the SQL here, t is a cell as written, and v is that cell with ASCII digits: see
+`Column.distinct_values`.
 
 A cell's *kind* is what it looks like (`kinds.py`), and a column's *use* is what the statement does
 with it (`uses.py`).
@@ -58,6 +59,8 @@ def must_stay_as_written(column: Column, proven_type: str | None) -> bool:
     """Whether a column must stay text, because a type would change what are probably ids.
 
     `proven_type` is a type of which every cell is known to be a plain spelling, if there is one.
+
+    Raises an Error if a column of ids holds one that a spreadsheet has rounded.
     """
     if column.is_declared_numeric:
         return False
@@ -89,6 +92,9 @@ def _ids_need_text(column: Column, use: Use, proven_type: str | None) -> bool:
     """Whether a column that is used or named as ids must be text.
 
     It need not be if a type would lose nothing, or if the cells are plainly not ids.
+
+    `use` is ID, CATEGORY or LIKELY_ID. CATEGORY has no branch of its own: it falls through the
+    test for ID, and is then treated like LIKELY_ID, but with no exception for measurements.
     """
     kinds = column.counts.keys() - {"missing"}
     if _has_words_for_missing(column):
@@ -115,7 +121,11 @@ def _all_match(column: Column, pattern: str) -> bool:
 
 
 def _has_words_for_missing(column: Column) -> bool:
-    """Whether words such as NA, null and None are ids here. A program has only one word for missing."""
+    """Whether words such as NA, null and None are ids here, and not marks of missing values.
+
+    The program that wrote the file would mark every missing value with the same word. So several such
+    words are taken for ids, if making them all NULL would merge a large share of the distinct cells.
+    """
     if "missing" not in column.counts:
         return False
     cells = f"SELECT DISTINCT {column.cell} FROM {column.source}"

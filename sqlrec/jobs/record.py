@@ -98,6 +98,7 @@ class JobFolder:
 
     @classmethod
     def find(cls, jobs: Path, job_id: str) -> "JobFolder":
+        """Returns the folder of the job with this id. Raises an Error if there is no such job."""
         known = {job.id: job for job in cls.all(jobs)}
         if job_id not in known:
             near = closest(job_id, known)

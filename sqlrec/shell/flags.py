@@ -38,7 +38,10 @@ class Flags:
         )
 
     def script(self) -> str:
-        """Returns the script that -e, -f or standard input gives."""
+        """Returns the script that -e, -f or standard input gives.
+
+        Raises a UsageError if there is no script, or if the flags conflict.
+        """
         if self.files and (self.sql or len(self.files) > 1):
             raise click.UsageError("Give one -f FILE, or -e SQL, but not both.")
         if self.sql:

@@ -10,7 +10,10 @@ _UNREAD_MILLISECONDS = 60_000  # How long a client may leave a reply unread
 
 
 def listener_on(host: str, port: int, may_be_public: bool) -> socket.socket:
-    """Returns a listening socket. Unless `may_be_public`, only a loopback address is allowed."""
+    """Returns a listening socket. Unless `may_be_public`, only a loopback address is allowed.
+
+    Raises an Error if the address is not allowed or cannot be listened on.
+    """
     try:
         addresses = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)
         family, *_, address = addresses[0]

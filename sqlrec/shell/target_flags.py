@@ -74,7 +74,11 @@ class TargetFlags:
     quota: str | None
 
     def target(self) -> Target | None:
-        """Returns where the trainings run, or None for this machine."""
+        """Returns where the trainings run, or None for this machine.
+
+        Raises a UsageError if a flag that the target needs is missing, or one is for another
+        target.
+        """
         self._refuse_flags_of_other_targets()
         if self.on is None:
             return None

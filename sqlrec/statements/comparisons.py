@@ -27,7 +27,10 @@ _TYPES = {
 def deliver(
     context: Context, comparison: Comparison, into: syntax.Path | None, verb: str
 ) -> Result:
-    """Returns the comparison as a result, emits its notes, and writes it to `into` if that is set."""
+    """Returns the comparison as a result, emits its notes, and writes it to `into` if that is set.
+
+    `verb` is the keyword of the statement that writes the table, such as COMPARE.
+    """
     result = Result.of([row._asdict() for row in comparison.rows], _TYPES)
     if into is not None:
         with scratch_folder() as folder:

@@ -43,6 +43,8 @@ def find_field(stored: StoredModel, column: str, emit: Listener) -> str:
     """Returns the name of the field that holds a column's embeddings.
 
     Of several, it takes the first.
+
+    Raises an Error if the model has no embedding of the column.
     """
     fields = embedded_fields(stored)
     if (name := ColumnNames(fields).find(column)) is None:

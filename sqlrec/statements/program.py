@@ -20,7 +20,8 @@ class Program(Protocol):
     def poll(self) -> None:
         """Raises if it has failed."""
 
-    def wait(self) -> object: ...
+    def wait(self) -> object:
+        """Waits for the program to end, and returns its task's result. Raises if it fails."""
 
 
 class ProgramSteps(ABC):
@@ -53,6 +54,7 @@ class ProgramSteps(ABC):
         return self.publish(context, folder, program.wait())
 
     def _find_model(self, context: Context, source: Source, name: syntax.Name) -> ModelToRun:
+        """Returns the named model, and notes if its own code needs a fresh worker process."""
         model = context.model_to_run(source, name)
         self.needs_new_process |= model.stored is not None and model.stored.runs_own_code
         return model

@@ -58,7 +58,8 @@ class DirectVerb(Verb):
     """A verb that runs in the user's process, without a worker."""
 
     @abstractmethod
-    def run(self, context: Context) -> Result: ...
+    def run(self, context: Context) -> Result:
+        """Carries out the statement, and returns its result."""
 
 
 class ProgramVerb(Verb):

@@ -16,6 +16,8 @@ def find_model(name: str) -> ModelType:
     """Returns the model type that a name or an alias stands for, ignoring case.
 
     The name may start with one of SQLFlow's packages. An import path names a user's own network.
+
+    Raises an Error if the name is unknown or not supported.
     """
     models = all_models()
     by_name = {name.lower(): model for model in models for name in (model.name, *model.aliases)}

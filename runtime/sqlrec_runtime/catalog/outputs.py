@@ -21,7 +21,10 @@ def choose_outputs(
 
 
 def extra_column(metadata: ModelMetadata, asked: list[str], targets: Iterable[str]) -> str | None:
-    """Returns the name of the column that predict.extra_outputs adds, if the model has such output."""
+    """Returns the name of the column that predict.extra_outputs adds, if the model has such output.
+
+    Raises an OptionError if that name is the target's.
+    """
     if not asked or find_model(metadata.type).extra_output is None:
         return None
     taken = [name for target in targets for name in (target, f"{target}_probability")]

@@ -28,7 +28,10 @@ class Peers:
 
     @classmethod
     def of_indexed_job(cls, name: str, role: str, shape: Shape) -> "Peers":
-        """Finds the peers on Kubernetes, where an Indexed Job and a headless Service name the pods."""
+        """Finds the peers on Kubernetes, where an Indexed Job and a headless Service name the pods.
+
+        Raises an Error outside such a job.
+        """
         index = os.environ.get("JOB_COMPLETION_INDEX", "")
         if not index.isdecimal():
             raise Error("JOB_COMPLETION_INDEX is not set. Run this in a pod of an Indexed Job.")
@@ -37,7 +40,10 @@ class Peers:
 
     @classmethod
     def of_tf_config(cls, shape: Shape) -> "Peers":
-        """Finds the peers on Alibaba's PAI, which names the pods itself and sets TF_CONFIG."""
+        """Finds the peers on Alibaba's PAI, which names the pods itself and sets TF_CONFIG.
+
+        Raises an Error if TF_CONFIG is not set, or describes a cluster of another shape.
+        """
         if (member := Member.find([])) is None:
             raise Error("TF_CONFIG is not set. Run this in a pod of a TFJob.")
         addresses = {

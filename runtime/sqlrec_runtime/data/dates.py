@@ -184,7 +184,10 @@ def read_dates(
 
 
 def read_date(text: str, written: str | None = None) -> np.datetime64:
-    """One text, as `read_dates` reads it."""
+    """One text, as `read_dates` reads it.
+
+    Raises a DateError if the text is no date.
+    """
     time = read_dates(pa.array([text]), written=written).to_numpy(zero_copy_only=False)[0]
     if np.isnat(time):
         raise DateError(text, "is no date")

@@ -119,7 +119,10 @@ def index_external_files(
 
 
 def parts_of(path: Path) -> list[Part]:
-    """The parts of the stage at `path`, in order. There is at least one, which may have no rows."""
+    """The parts of the stage at `path`, in order. There is at least one, which may have no rows.
+
+    Raises an Error if a folder has no Parquet file.
+    """
     if not has_index(path):
         files = files_of(path)
         if not files:

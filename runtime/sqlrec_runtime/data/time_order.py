@@ -33,6 +33,8 @@ def date_order_of(
     """The order of day and month that a whole column of text dates proves, or None if it needs none.
 
     `earlier` is the order of the model that a warm start begins from. It is kept if it fits.
+
+    Raises an Error if the column's texts cannot be read as dates.
     """
     dates = TextDates(spelled_ids(pc.unique(values)))
     if not dates.has_date_shape.any():

@@ -13,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-# Relative errors of rounding. About this share is left of a variance that a denominator or the past
-# explains in full.
+# Relative errors of rounding. About this share is left of a variance that the denominator or the
+# variables from before explain in full.
 _ROUNDING_OF_VARIANCES = 1e-12
 _ROUNDING_OF_MEANS = 1e-14
 # The factor on the informative share of one arm alone. An arm that has not met the metric's large
-# values yet overstates how many of its units carry it.
+# values yet overstates that share.
 _TRUST_IN_ONE_ARM = 1 / 3
 _LEAST_UNITS_PER_SLOPE = 10  # With fewer for each variable from before, CUPED is left out.
 
@@ -87,7 +87,10 @@ class Difference(NamedTuple):
     even_units: float  # Two equal arms with this many units in all would be as precise.
     fewest_units: int  # Of the smaller arm
     most_units: int
-    informative_share: float  # See `informative_share`.
+    # The function `informative_share` of both arms together, or 1 if the metric is constant. It is
+    # raised to _TRUST_IN_ONE_ARM times the smaller arm's own share, if that is more. For interleaving
+    # it is the share of the units that are not ties.
+    informative_share: float
 
 
 def differences(arms: Mapping[str, Moments], control: str) -> dict[str, Difference]:
@@ -130,11 +133,13 @@ def paired_difference(wins: int, losses: int, units: int) -> Difference | None:
 
 
 def informative_share(*arms: Moments) -> float | None:
-    """Returns the share of the units that carry the metric, or None if the metric is constant.
+    """Returns the share of the units that inform the metric's mean, or None if it is constant.
 
+    The share is small if most units have the same value, so that a few others decide the mean.
     For a flag it is the rate of the rarer value. For revenue it is somewhat under the share of
     buyers. It is Kish's effective sample size as a share of the units, computed for the values'
-    distances from zero, from the lowest value and from the highest. The smallest result counts.
+    distances from zero, from the lowest value and from the highest. A ratio has a fourth distance,
+    that between the metric and its denominator. The smallest result counts.
     """
     units = np.array([arm.units for arm in arms])
     shares = units / units.sum()

@@ -15,8 +15,9 @@ _REPEATS = (1, 10)  # The fewest and the most shuffles of a column
 def permutation_importance(
     model: Scorer, columns: Columns, labels: np.ndarray | None
 ) -> np.ndarray:
-    """Returns each column's mean rise in the loss, or without labels its mean change in the raw
-    score.
+    """Returns, for each column, the mean rise in the loss when that column is shuffled.
+
+    Without labels, it returns the mean absolute change in the raw score.
     """
     encoder = model.encoder
     objective = model.objective

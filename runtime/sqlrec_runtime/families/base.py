@@ -254,7 +254,8 @@ class OnlineLearner(Protocol):
     def scorer(self) -> Scorer | None:
         """Returns the model as it stands, or None if it is new and has learned no slice yet."""
 
-    def learn(self, rows: Rows) -> Fitted: ...
+    def learn(self, rows: Rows) -> Fitted:
+        """Trains on one more slice of rows, and returns the model as it then stands."""
 
     def save_checkpoint(self, upload: Upload, fitted: Fitted, previous: StoredModel | None) -> None:
         """Saves as `RowFamily.save` does, but without the files that only scoring needs."""

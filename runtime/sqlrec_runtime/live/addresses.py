@@ -16,7 +16,10 @@ _POSTGRES = re.compile(r"postgres(ql)?(\+\w+)?://", re.IGNORECASE)
 
 
 def open_database(address: str) -> LiveDatabase[Any]:
-    """Returns the database at `address`, a postgresql:// URL or a file's path, without connecting."""
+    """Returns the database at `address`, a postgresql:// URL or a file's path, without connecting.
+
+    Raises an Error for any other URL, and for :memory:.
+    """
     if scheme := _POSTGRES.match(address):
         require_extra("psycopg", "postgres", "Live stores in PostgreSQL")
         from sqlrec_runtime.live.postgres import PostgresDatabase

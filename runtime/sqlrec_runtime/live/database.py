@@ -102,6 +102,7 @@ class LiveDatabase(ABC, Generic[Connection]):
         """Clears what deleted rows have left in the database's files, as far as it can."""
 
     def close(self) -> None:
+        """Closes this process's idle connections."""
         for connection in self._idle.pop(os.getpid(), ()):
             self._close(connection)
 
@@ -151,6 +152,7 @@ class LiveDatabase(ABC, Generic[Connection]):
             connection.close()
 
     def _check_version(self, version: int) -> None:
+        """Raises if a newer sqlrec made the tables. `version` is that of their schema."""
         if version > SCHEMA_VERSION:
             raise UnusableLiveStoreError(
                 f"The live store {self.title} was made by a newer sqlrec (schema {version}; this "

@@ -56,12 +56,14 @@ class Follower(ABC):
         return time.monotonic() >= self._due and not self._reading.locked()
 
     def catch_up(self, store: LiveStore) -> None:
+        """Reads the store's new rows now, and sets when the next read is due."""
         with self._reading:
             self._due = time.monotonic() + self._pause_seconds
             self._read_new_rows(store)
 
     @abstractmethod
-    def _read_new_rows(self, store: LiveStore) -> None: ...
+    def _read_new_rows(self, store: LiveStore) -> None:
+        """Takes in the rows that the store has gained since the last read."""
 
 
 class LiveTrends(Follower):

@@ -27,6 +27,8 @@ def interval(measure: Reweighed, units: int, rows: int) -> tuple[float, float]:
     """Returns the 95% interval of a metric.
 
     The units have `rows` rows in all, which sets the cost.
+
+    Raises an Error if there are fewer than two rows, or two groups of rows, to estimate it from.
     """
     if units < 2:
         raise Error(

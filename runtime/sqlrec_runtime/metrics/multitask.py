@@ -41,6 +41,7 @@ class MultitaskObjective(Objective):
         )
 
     def row_losses(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Returns each row's sum of losses over the labels that it has, in training's units."""
         total = np.zeros(len(outputs))
         for index, (part, output_columns) in enumerate(self.parts):
             known = ~np.isnan(labels[:, index])
@@ -48,6 +49,7 @@ class MultitaskObjective(Objective):
         return total
 
     def in_label_units(self, loss: float) -> float:
+        """Returns the loss unchanged: a sum over several labels has no one unit to convert to."""
         return loss
 
     def raw_scores(self, outputs: np.ndarray) -> np.ndarray:
@@ -74,5 +76,6 @@ def _known(targets: Targets) -> Iterator[Targets]:
     for index in range(targets.labels.shape[1]):
         label_targets = targets.of_label(index)
         known = label_targets.take(label_targets.labelled())
-        # A first online slice may lack a label. Its scale and prior are then neutral.
+        # The first slice of online training may have no row with this label. The label's scale and
+        # prior are then fitted to the stand-in labels 0 and 1.
         yield known if len(known.labels) else Targets(np.array([0.0, 1.0]), weights=None)

@@ -49,6 +49,8 @@ class Objective:
         """Returns the objective that the options ask for.
 
         If `scaled`, a regression's label is scaled.
+
+        Raises an Error if a label is negative and the loss cannot take that.
         """
         arguments = settings.group(LossOptions).model_dump()
         unscaled = cls(label, loss=settings.loss, arguments=arguments)

@@ -133,6 +133,7 @@ class Problem:
 def build_problem(
     rows: Rows, domain: Domain, maximize: bool, objective: Formula, rules: list[Formula]
 ) -> Problem:
+    """Builds the problem that the solver takes. Raises an Error if the objective is infinite."""
     goal = _Linear(objective, rows)
     if not np.isfinite(goal.constants[0]):
         raise Error("The objective is infinite. Leave out the rows that hold an infinity.")

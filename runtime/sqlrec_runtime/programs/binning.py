@@ -56,7 +56,10 @@ def two_dim_binning(data: Dataset, earlier: Dataset | None, arguments: Arguments
 
 
 def psi(data: Dataset, earlier: Dataset | None, arguments: Arguments) -> list[pa.Table]:
-    """Returns each column's population stability index between two results of `binning`."""
+    """Returns each column's population stability index between two results of `binning`.
+
+    Raises an Error if the two share no name, if their bins differ, or if a share is negative.
+    """
     assert earlier is not None
     actual = _lists(data, arguments.shares_column)
     expected = _lists(earlier, arguments.shares_column)

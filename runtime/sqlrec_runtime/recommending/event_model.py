@@ -179,7 +179,8 @@ class EventModel(ScoresHistories):
 
     @classmethod
     @abstractmethod
-    def fit(cls, log: EventLog, options: Any, context: FitContext) -> Self: ...
+    def fit(cls, log: EventLog, options: Any, context: FitContext) -> Self:
+        """Returns a model that is trained on the log. `options` are the model's own options."""
 
     @abstractmethod
     def with_more_items(self, is_known: np.ndarray) -> Self:
@@ -239,6 +240,7 @@ class EventModel(ScoresHistories):
         return 0
 
     def save(self, upload: Upload, folder: str) -> None:
+        """Adds the model's stored fields to the upload, as .npy files under `folder`."""
         for stored_field in _stored_fields(self):
             value = getattr(self, stored_field.name)
             file = f"{folder}/{stored_field.name}"
@@ -250,6 +252,7 @@ class EventModel(ScoresHistories):
 
     @classmethod
     def load(cls, stored: StoredModel, folder: str) -> Self:
+        """Reads the model from the files that `save` wrote under `folder`."""
         values: dict[str, Any] = {}
         for stored_field in _stored_fields(cls):
             file = f"{folder}/{stored_field.name}"
@@ -289,6 +292,7 @@ class VectorModel(EventModel):
         return self.user_vectors(histories) @ self.item_vectors[items].T
 
     def similar(self, items: np.ndarray) -> np.ndarray:
+        """Returns the cosine between the vector of each of `items` and that of every item."""
         return cosines(self.item_vectors[items], self.item_vectors)
 
     def similar_near(self, item: int, count: int) -> np.ndarray | None:
@@ -314,6 +318,7 @@ class VectorModel(EventModel):
         return None if self.index is None else self.index.recall
 
     def with_more_items(self, is_known: np.ndarray) -> Self:
+        """Returns the same model for more items, but without its index. The new items score 0."""
         return replace(self, item_vectors=with_zero_rows(self.item_vectors, is_known), index=None)
 
     def indexed(

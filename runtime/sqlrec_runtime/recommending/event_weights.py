@@ -28,7 +28,10 @@ from sqlrec_runtime.spec.values.names import ColumnNames
 def row_weights(
     rows: pa.Table, columns: EventColumns, label: Label, roles: np.ndarray
 ) -> np.ndarray:
-    """Returns each row's weight, which is 1 by default, and 0 if its label says "not liked"."""
+    """Returns each row's weight, which is 1 by default, and 0 if its label says "not liked".
+
+    Raises an Error if a weight is missing, negative or infinite.
+    """
     names = ColumnNames(rows.column_names)
     weights = np.ones(len(rows), np.float32)
     weight_column = names.find(columns.weight) if columns.weight else None

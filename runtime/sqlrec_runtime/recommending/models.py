@@ -117,11 +117,15 @@ class ListModel(ABC):
 
     @cached_property
     def lookalikes(self) -> Lookalikes | None:
+        """The finder of known items that resemble a new one, or None if the model has no log."""
         return None if self.log is None else Lookalikes(self.log, self.stored.metadata.features)
 
     @cached_property
     def signals(self) -> "Signals":
-        """The statistics of the model's log, for a ranker that was trained with train.signals."""
+        """The statistics of the model's log, for a ranker that was trained with train.signals.
+
+        Raises a RequestError if the model keeps no events.
+        """
         from sqlrec_runtime.recommending.signals.signals import Signals  # It imports Numba.
 
         if self._has_stored_log and self.stored.files(f"{KEPT_SIGNALS}/"):
@@ -174,16 +178,22 @@ class ListModel(ABC):
         """Returns the vector of each row's user or item, or NaN for one that has none."""
 
     @abstractmethod
-    def _index(self, items: pa.Table) -> ItemIndex: ...
+    def _index(self, items: pa.Table) -> ItemIndex:
+        """Returns the index of the items that lists are made from, given their rows."""
 
     @abstractmethod
-    def _sources(self, items: ItemIndex, user_columns: Sequence[str]) -> Sources: ...
+    def _sources(self, items: ItemIndex, user_columns: Sequence[str]) -> Sources:
+        """Returns the sources of candidates among these items, for users and for similar items."""
 
     def _can_place(self, items: pa.Table) -> bool:
         """Whether the model can score unknown items by the columns of these rows."""
         return self.lookalikes is not None and self.lookalikes.can_place(items)
 
     def _new_items(self, items: ItemIndex) -> NewItems | None:
+        """Returns what handles the items that the model's log lacks, or None if there are none.
+
+        It is also None if the model has no log, or if the items have no numbers in it.
+        """
         if self.lookalikes is None or items.numbers is None or (items.numbers >= 0).all():
             return None
         return NewItems(self.lookalikes, items)
@@ -212,6 +222,10 @@ class HistoryModel(ListModel):
         return self.model.signals or super().signals
 
     def vectors(self, rows: pa.Table, side: str) -> np.ndarray:
+        """Returns the vector of each row's user or item, or NaN for one that has none.
+
+        Raises an Error if the model has no vectors at all.
+        """
         embedder = self.model.embedder
         if embedder is None:
             raise no_vectors_error(self.stored.metadata)

@@ -130,7 +130,10 @@ class PairRule:
 
 
 def quota_column(rules: Rules, items: ItemIndex, prefix: str = "") -> str | None:
-    """Returns the column of recommend.max_per as the items spell it, or None without that option."""
+    """Returns the column of recommend.max_per as the items spell it, or None without that option.
+
+    Raises an OptionError if the option names a column that the items lack.
+    """
     if rules.max_per is None:
         return None
     asked = rules.max_per[0]

@@ -182,6 +182,7 @@ class DenseSource(Source):
         return lists.replacing(short, self._best_of_all(queries.take(short), n, allowed))
 
     def _best_of_few(self, queries: Queries, n: int, places: np.ndarray) -> Candidates:
+        """Returns each query's best n items among `places`, scoring only those."""
         scores = self.scores_of(queries, places)
         pairs = pair_keys(np.arange(len(queries))[:, None], places)
         scores[is_among(pairs, queries.left_out.pairs)] = -np.inf
@@ -189,6 +190,7 @@ class DenseSource(Source):
         return Candidates.of_padded(places[columns], best)
 
     def _best_of_all(self, queries: Queries, n: int, allowed: Allowed | None) -> Candidates:
+        """Returns each query's best n allowed items, by scoring every item."""
         scores = self.every_score(queries)
         if allowed is not None:
             np.copyto(scores, -np.inf, where=~allowed.mask)

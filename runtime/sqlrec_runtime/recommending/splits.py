@@ -125,7 +125,10 @@ class HeldOut:
 
 
 def split_events(events: EventArrays, rule: SplitRule) -> Split | None:
-    """Returns the split that suits the events' times, or None if it would leave nothing to judge by."""
+    """Returns the split that suits the events' times, or None if it would leave nothing to judge by.
+
+    Raises an OptionError if the events do not allow the split that the options ask for.
+    """
     if rule.last is not None:
         return _stated_period(events, rule, rule.last)
     split = None if events.times is None else _usual_period(events, events.times, rule)

@@ -40,9 +40,11 @@ Question = MetricsQuestion | HealthQuestion | questions.Question
 
 
 class Hub(Protocol):
-    def record(self, fact: Fact) -> None: ...
+    def record(self, fact: Fact) -> None:
+        """Adds a fact, such as a reply and its duration, to what the workers share."""
 
-    def ask(self, question: Question) -> bytes: ...
+    def ask(self, question: Question) -> bytes:
+        """Returns the answer as a reply's body: Prometheus's text for the metrics, or else JSON."""
 
 
 class LocalHub:

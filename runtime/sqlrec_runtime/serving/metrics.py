@@ -49,7 +49,8 @@ Fact = Replied | LoadedVersions | FailedToFollow | ServedArm | LiveFact
 
 
 class Metrics(Protocol):
-    def record(self, fact: Fact) -> None: ...
+    def record(self, fact: Fact) -> None:
+        """Counts a fact, such as a reply and its duration, in the server's metrics."""
 
 
 class PrometheusMetrics:

@@ -101,6 +101,8 @@ class Member:
         """Identifies this process by its command-line flags, or else by TF_CONFIG.
 
         Returns None if the process is not part of a cluster.
+
+        Raises an Error if the flags or TF_CONFIG are malformed.
         """
         parser = argparse.ArgumentParser("program.py", allow_abbrev=False)
         for role in _ROLES:

@@ -23,6 +23,8 @@ def outputs_of(
 
     `asked` is predict.output, and `column` is the name in the statement. A model with several
     labels writes `<column>_<label>` for each.
+
+    Raises an OptionError if predict.output is set for a model that has no classes.
     """
     labels = metadata.labels
     if asked and not any(label.task in ("binary", "multiclass") for label in labels):
@@ -44,7 +46,10 @@ def outputs_of(
 
 
 def ranked_label(label: Label, asked: str | None) -> int:
-    """The index in `label.parts` of the label that ranks items. `asked` is recommend.label."""
+    """The index in `label.parts` of the label that ranks items. `asked` is recommend.label.
+
+    Raises an Error if there is no such label, or if it has no single score to rank by.
+    """
     if label.is_unsupervised:
         raise Error(f"This model finds {label.task}, and has no score to rank items by.")
     columns = [part.column for part in label.parts]

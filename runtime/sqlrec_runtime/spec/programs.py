@@ -65,6 +65,8 @@ def command_line(program: str) -> list[str]:
     """The command line that starts a user's executable, Python file or Python module.
 
     A relative path is resolved from the current folder.
+
+    Raises an Error if the program cannot be found.
     """
     if not program.endswith(".py"):
         executable = shutil.which(program)

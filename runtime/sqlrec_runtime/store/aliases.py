@@ -58,6 +58,8 @@ class Aliases:
         """Like `point`, but only if the alias now names `expected` (None means that it is not set).
 
         Returns whether the alias was moved.
+
+        Raises a MissingModelError if the version does not exist, or is being dropped.
         """
         while True:
             number, entry, live = self._state()

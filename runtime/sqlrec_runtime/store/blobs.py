@@ -35,12 +35,14 @@ class Blobs(Protocol):
     def get(self, key: str) -> bytes | None:
         """Returns the bytes, or None if the key does not exist."""
 
-    def put(self, key: str, data: bytes | memoryview) -> None: ...
+    def put(self, key: str, data: bytes | memoryview) -> None:
+        """Writes the blob, in place of any that has this key."""
 
     def create(self, key: str, data: bytes) -> bool:
         """Writes only if the key is new. Of racing writers, exactly one gets True."""
 
-    def delete(self, key: str) -> None: ...
+    def delete(self, key: str) -> None:
+        """Removes the blob. A key that does not exist is no error."""
 
     def blobs(self, prefix: str) -> list[Blob]:
         """Lists all blobs under a prefix that ends in a slash, sorted by key."""

@@ -73,7 +73,8 @@ class Bucket(Protocol):
     def get_range(self, key: str, start: int, end: int) -> bytes:
         """Returns the bytes from `start` up to `end`, both of which lie within the object."""
 
-    def tags(self, key: str) -> Mapping[str, str]: ...
+    def tags(self, key: str) -> Mapping[str, str]:
+        """Returns the object's tags (user-defined metadata), without its bytes."""
 
     def put(self, key: str, data: bytes, tags: Mapping[str, str], only_new: bool) -> bool:
         """Writes the object. Returns False if `only_new` is set and the key exists."""
@@ -89,9 +90,11 @@ class Bucket(Protocol):
     def put_part(self, key: str, upload: str, number: int, data: bytes) -> object:
         """Uploads one part, and returns the receipt that `complete` needs."""
 
-    def complete(self, key: str, upload: str, parts: list[object]) -> None: ...
+    def complete(self, key: str, upload: str, parts: list[object]) -> None:
+        """Ends a multipart upload, which creates the object. `parts` are the parts' receipts."""
 
-    def abort(self, key: str, upload: str) -> None: ...
+    def abort(self, key: str, upload: str) -> None:
+        """Gives up a multipart upload, and discards its parts."""
 
     def unfinished(self, prefix: str) -> list[tuple[str, str]]:
         """Returns the key and id of each multipart upload in progress."""

@@ -30,7 +30,10 @@ class Cache:
 
     @classmethod
     def from_environment(cls) -> "Cache | None":
-        """Returns the cache that the environment sets up, or None if caching is off."""
+        """Returns the cache that the environment sets up, or None if caching is off.
+
+        Raises an Error if SQLREC_CACHE_MB is not a whole number.
+        """
         size = os.environ.get("SQLREC_CACHE_MB") or str(_DEFAULT_MIB)
         if not size.isdecimal():
             raise Error(f"SQLREC_CACHE_MB is {size!r}. Give a whole number, or 0 for no cache.")

@@ -56,7 +56,9 @@ class Manifest(BaseModel):
         if checksum != _checksum(body):
             raise damaged
         if stored_format == 2 and (events := body["metadata"].get("events")):
-            events["id_rule"] = 2  # That format stored no number for its rule for equal ids.
+            # `id_rule` says which rule decides whether two values, such as 'yes' and 1, are one id.
+            # Format 2 always used rule 2, and had no such field: see data/old_ids.py.
+            events["id_rule"] = 2
         try:
             return cls.model_validate(body)
         except ValidationError:

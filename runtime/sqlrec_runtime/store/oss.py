@@ -126,6 +126,8 @@ def endpoint_and_region() -> tuple[str, str]:
     """Returns the endpoint and the region from OSS_ENDPOINT and OSS_REGION.
 
     For Alibaba's own endpoints, either one is enough to derive the other.
+
+    Raises an Error if they are not valid, or do not give a region.
     """
     endpoint = variable("OSS_ENDPOINT")
     region = variable("OSS_REGION").removeprefix("oss-")

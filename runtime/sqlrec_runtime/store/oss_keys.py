@@ -21,6 +21,7 @@ _ROLES = {
 
 
 def credentials_provider(bucket: str) -> oss2.credentials.CredentialsProvider:
+    """Returns the source of the keys for a bucket. Raises an Error if no keys are set up."""
     key = variable("OSS_ACCESS_KEY_ID")
     secret = variable("OSS_ACCESS_KEY_SECRET")
     if key and secret:
@@ -37,7 +38,10 @@ def credentials_provider(bucket: str) -> oss2.credentials.CredentialsProvider:
 
 
 def variable(name: str) -> str:
-    """Returns an environment variable, or '' if it is unset. It must be printable ASCII."""
+    """Returns an environment variable, or '' if it is unset.
+
+    Raises an Error if the value is not printable ASCII.
+    """
     value = os.environ.get(name, "").strip()
     if not (value.isascii() and value.isprintable()):
         raise Error(f"{name} holds a character that cannot be part of it. Set it again.")

@@ -48,6 +48,7 @@ class ModelRef:
 
 
 def parse_alias(text: str) -> str:
+    """Returns the alias that a text names. Raises an Error if it is not a valid one."""
     _check(text, "alias")
     if text.isdigit():
         raise Error(f"An alias cannot be a number, as {text} is. Use a word, such as prod.")

@@ -62,7 +62,10 @@ class ModelStore:
         return self.locate(ref)[0]
 
     def locate(self, ref: ModelRef) -> tuple[int, int]:
-        """Returns the version that `ref` names, and its latest revision."""
+        """Returns the version that `ref` names, and its latest revision.
+
+        Raises a MissingModelError if there is no such model or version.
+        """
         # The aliases are read first, or one that just moved to a new version would seem to name
         # nothing.
         aliases = self.aliases(ref.name).current() if ref.alias else {}

@@ -237,6 +237,10 @@ class _PredictionHistogram(_ColumnHistogram):
         self._may_rise = reference.may_rise  # If so, only a fall of the mean is drift.
 
     def add(self, groups: np.ndarray, values: np.ndarray, spare: None = None) -> None:  # type: ignore[override]
+        """Counts the predictions, and adds them to their groups' sums.
+
+        Unlike a column's `add`, it returns nothing.
+        """
         super().add(groups, values, spare=None)
         self._sums += np.bincount(groups, np.nan_to_num(values), len(self._sums))
 

@@ -61,6 +61,7 @@ class TableWriter(ABC, Generic[Runner]):
         self._targets = {column: column for column in rows.names}
 
     def write(self) -> None:
+        """Makes the write: creates or replaces the table, or adds to the rows that it keeps."""
         write = self._guard.write
         existing = self._db.columns_at(self._place) if write.keeps_rows else None
         try:
@@ -101,21 +102,26 @@ class TableWriter(ABC, Generic[Runner]):
         )
 
     def _trigger_error(self, trigger: str) -> Error:
+        """Returns the error that refuses to empty the table, since that would fire `trigger`."""
         return Error(
             f"Emptying {'.'.join(self._name)} would fire its trigger {trigger}, whose changes "
             "sqlrec cannot keep a copy of. Drop the trigger, or write to another table."
         )
 
     @abstractmethod
-    def comment(self) -> str: ...
+    def comment(self) -> str:
+        """Returns the table's comment, which is empty if it has none."""
 
     @abstractmethod
-    def fingerprint(self) -> Fingerprint: ...
+    def fingerprint(self) -> Fingerprint:
+        """Returns the table's count of rows, and a digest that changes when its rows do."""
 
     @abstractmethod
-    def partitions(self, only_incoming: bool) -> list[Fingerprint]: ...
+    def partitions(self, only_incoming: bool) -> list[Fingerprint]:
+        """Returns a fingerprint of each partition, or only of those that the new rows have."""
 
     def name_beside(self, suffix: str) -> str | None:
+        """Returns the table's name, cut to fit, with a suffix. Returns None if that name is taken."""
         stem = self._place.name.encode()[: self.max_name_bytes - len(suffix)]
         name = stem.decode(errors="ignore") + suffix
         return None if self._is_taken(name) else name
@@ -263,6 +269,7 @@ class SqlWriter(TableWriter[AnyTransactionRunner]):
         self._db.run(f"DELETE FROM {self._table} WHERE {condition}")
 
     def _copy_rows(self, copy: Copy, condition: str = "1 = 1") -> None:
+        """Creates the table `copy`, with the target's rows that meet the condition."""
         rows = f"SELECT * FROM {self._table} WHERE {condition}"
         self._db.run(f"CREATE TABLE {self._sibling(copy.name)} AS {rows}")
 

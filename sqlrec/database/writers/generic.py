@@ -140,6 +140,10 @@ class GenericWriter(TableWriter[SqlAlchemyRunner]):
         return self._reflected()
 
     def _merge(self) -> None:
+        """Adds the rows, in place of any in the same partitions. Each value must fit its column.
+
+        An empty table whose types sqlrec had to guess is replaced instead.
+        """
         table = self._reflected()
         if self._has_guessed_types(table):
             self._replace()

@@ -243,6 +243,10 @@ class PostgresWriter(BulkWriter[PostgresRunner]):
         )
 
     def _checksum_sql(self, columns: list[str]) -> str:
+        """Returns SQL for an aggregate that changes when any row is written. It reads no column.
+
+        For a foreign table it is a constant, so a change of values goes unnoticed there.
+        """
         # A row's xmin is the transaction that wrote it, and far cheaper to read than its values.
         if self._query_catalog("SELECT 1 FROM pg_foreign_table WHERE ftrelid = {table}::regclass"):
             return "0"

@@ -52,9 +52,11 @@ class Target(Protocol):
 
     max_comment_bytes: int
 
-    def comment(self) -> str: ...
+    def comment(self) -> str:
+        """Returns the table's comment, which is empty if it has none."""
 
-    def fingerprint(self) -> Fingerprint: ...
+    def fingerprint(self) -> Fingerprint:
+        """Returns the table's count of rows, and a digest that changes when its rows do."""
 
     def partitions(self, only_incoming: bool) -> list[Fingerprint]:
         """Returns a fingerprint of each partition, up to one more than MAX_PARTITIONS.
@@ -71,9 +73,11 @@ class FinishedWrite(Protocol):
 
     is_marked: bool
 
-    def restore_script(self, copy: "Copy") -> list[str]: ...
+    def restore_script(self, copy: "Copy") -> list[str]:
+        """Returns the statements with which a user brings the copied rows back."""
 
-    def copy_count_query(self, copy: "Copy") -> str: ...
+    def copy_count_query(self, copy: "Copy") -> str:
+        """Returns a query of the number of rows in the copy."""
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,10 @@ class LoadedRows:
 
 
 def describe_existing(db: WarehouseRunner, place: Place) -> Description:
-    """Returns the description of a table that must exist."""
+    """Returns the description of a table that must exist.
+
+    Raises an Error if the table has been dropped meanwhile.
+    """
     description = db.describe(place)
     if description is None:
         raise Error(f"The table {place.name} was dropped while it was written. Run this again.")
@@ -188,6 +191,7 @@ class WarehouseWriter(TableWriter[AnyWarehouse]):
         self._insert(self._copy_statement(self._db.qualified(new), self._table, is_other))
 
     def _insert_loaded(self, table: str) -> None:
+        """Inserts the new rows, from the table that they were loaded into, into `table`."""
         query = (
             f"SELECT {self._quoted_list(self._targets)} FROM {self._db.qualified(self._rows.place)}"
         )
@@ -237,6 +241,7 @@ class WarehouseWriter(TableWriter[AnyWarehouse]):
         return f"{self._in_partitions_of(saved, has_null=False)} OR {is_null} AND {has_null}"
 
     def _outside(self, condition: str) -> str:
+        """Returns SQL for the rows that do not meet `condition`, including those where it is NULL."""
         return f"NOT coalesce({condition}, false)"
 
     def _mark(self, new: Place, merged: bool = False) -> None:

@@ -52,6 +52,10 @@ class PaiTarget:
         quota: str | None,
         instance_types: Sequence[str],
     ) -> "PaiTarget":
+        """Returns the target that the flags describe.
+
+        Raises an Error unless exactly one of --instance-type and --quota is given.
+        """
         check_image(image)
         if (quota is None) == (not instance_types):
             raise Error(

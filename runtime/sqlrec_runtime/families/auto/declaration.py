@@ -71,6 +71,11 @@ class AutoColumnPolicy(ColumnPolicy):
     embeds = True
 
     def adapted(self, feature: Feature) -> list[Feature]:
+        """Returns the feature unchanged.
+
+        Raises an Error if the feature evicts ids or has a dynamic_dim, since the members share
+        their ids.
+        """
         options = feature.options if isinstance(feature, Categorical) else {}
         # These options renumber the ids of a saved network, which the other members share.
         if refused := [name for name in options if name in (*EVICTING, "dynamic_dim")]:

@@ -146,6 +146,7 @@ class ScoreCardColumnPolicy(PlainColumnPolicy):
         ]
 
     def check_label(self, label: Label) -> None:
+        """Raises an Error if the label is not binary, or if an option does not suit it."""
         super().check_label(label)
         if label.task != "binary":
             raise Error(
@@ -163,6 +164,7 @@ class ForecastColumnPolicy(PlainColumnPolicy):
         ]
 
     def adapted(self, feature: Feature) -> list[Feature]:
+        """Returns the column of dates unchanged. Raises an Error for any other kind of feature."""
         if isinstance(feature, Number) or not isinstance(feature.category, Moment):
             raise Error(
                 f"{self.settings.model_type.name} reads {feature.column} as a date. Leave COLUMN out."

@@ -57,6 +57,10 @@ class Forecast(Scorer):
     values: np.ndarray  # For each step: the forecast less that mean, or NaN if the step is closed
 
     def score(self, batch: Batch) -> np.ndarray:
+        """Returns the forecast at each row's time, as (rows, 1). A row without a time gets 0.
+
+        Raises an Error for a time outside the forecast's range.
+        """
         times = times_of(*batch.ids.single.T)
         steps = self.periods.numbers(times)
         is_dated = ~np.isnat(times.utc)
@@ -74,6 +78,7 @@ class Forecast(Scorer):
     def losses(
         self, data: Encoded, rows: np.ndarray, labels: np.ndarray, outputs: np.ndarray | None = None
     ) -> np.ndarray:
+        """Returns the loss of each of `rows`. Raises an Error for a time that has no forecast."""
         losses = super().losses(data, rows, labels, outputs)
         is_closed = np.isnan(losses)
         if is_closed.any():

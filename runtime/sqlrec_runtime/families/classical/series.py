@@ -120,6 +120,8 @@ def even_series(column: str, times: Times, values: np.ndarray, zone: str | None)
 
     `column` names the dates in messages. `zone` is the time zone of the series' days and hours, if
     it is known.
+
+    Raises an Error if a date repeats, or if the dates are too few or too uneven.
     """
     undated = int(np.isnat(times.utc).sum())
     if undated:

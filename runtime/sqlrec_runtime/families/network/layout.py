@@ -30,13 +30,16 @@ class RowShape(Protocol):
     """The shape of a table's row: `dim` floats of embedding, then `linear` first-order weights."""
 
     @property
-    def dim(self) -> int: ...
+    def dim(self) -> int:
+        """The number of floats in the row's embedding."""
 
     @property
-    def linear(self) -> int: ...
+    def linear(self) -> int:
+        """The number of first-order weights, which follow the embedding."""
 
     @property
-    def width(self) -> int: ...
+    def width(self) -> int:
+        """The number of floats in the whole row."""
 
 
 Kind = TypeVar("Kind", bound=RowShape, covariant=True)

@@ -87,6 +87,7 @@ class NetworkColumnPolicy(ColumnPolicy):
 class NetworkValidationPolicy(ValidationPolicy):
     @property
     def is_needed(self) -> bool:
+        """Whether anything depends on held-out rows. Here validation.group and an evaluator do too."""
         asked = self.settings.validation.group or self.settings.cluster.num_evaluator
         return super().is_needed or bool(asked)
 

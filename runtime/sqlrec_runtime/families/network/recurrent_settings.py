@@ -11,6 +11,7 @@ class SequenceColumnPolicy(NetworkColumnPolicy):
     """For the classifiers over sequences of ids, which need at least one sequence column."""
 
     def check_features(self, features: list[Feature], label: Label) -> None:
+        """Refuses what any network does, and also features among which there is no sequence."""
         super().check_features(features, label)
         if not any(getattr(each, "length", None) for each in features):
             raise Error(
@@ -25,6 +26,7 @@ class WindowColumnPolicy(NetworkColumnPolicy):
     embeds = False
 
     def adapted(self, feature: Feature) -> list[Feature]:
+        """Returns a numeric feature unchanged. Raises an Error for any other kind."""
         if not isinstance(feature, Number):
             raise Error(
                 f"A window holds only numbers. Add {feature.column} to train.ignore, or if it is "
@@ -33,6 +35,7 @@ class WindowColumnPolicy(NetworkColumnPolicy):
         return [feature]
 
     def check_features(self, features: list[Feature], label: Label) -> None:
+        """Refuses features whose count of numbers does not suit the window's shape."""
         steps = self.settings.keywords["n_in"]
         per_step = self.settings.keywords["n_features"]
         numbers_in_row = sum(feature.size for feature in features if isinstance(feature, Number))

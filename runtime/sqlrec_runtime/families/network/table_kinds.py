@@ -49,6 +49,7 @@ class TableKind:
 
     @classmethod
     def of(cls, feature: Embedding, settings: NetworkSettings, outputs: int) -> "TableKind":
+        """Returns the kind of table that a feature needs. Raises an Error if its options conflict."""
         model = settings.network_type
         options = settings.for_column(feature)
         dim = feature.dim if model.reaches(feature.group, DEEP_GROUP) else 0

@@ -123,6 +123,7 @@ class Recommender(EventModel):
 
     @property
     def importance(self) -> dict[str, float]:
+        """Each signal's share in deciding the order, or without trees each member's weight."""
         if self.trees is not None:
             return self.trees.importance
         return {member.name: member.weight for member in self._weighted}
@@ -172,6 +173,7 @@ class Recommender(EventModel):
         return self._order.causes(histories, pairs)
 
     def similar(self, items: np.ndarray) -> np.ndarray:
+        """Returns how alike each of `items` is to every item. Items that stopped selling come last."""
         likeness = self._likeness(items)
         if self.counted is not None:
             self.counted.items.put_stopped_last(likeness)

@@ -14,9 +14,14 @@ from sqlrec_runtime.kernels.products import SparseRows
 from sqlrec_runtime.recommending.candidates import values_at
 from sqlrec_runtime.recommending.signals.signals import Signals
 
-SIMILAR_BY = {"together": 1.0, "same_basket": 1.0, "near": 1.0, "alike": 0.5}  # The links' weights
+# The links' weights, by name. A link leads from an item to the items that:
+# - together: the same users had
+# - same_basket: a user had at the same time
+# - near: come shortly before or after it in users' histories
+# - alike: have similar attributes
+SIMILAR_BY = {"together": 1.0, "same_basket": 1.0, "near": 1.0, "alike": 0.5}
 
-_FOR_THE_HIGHEST = 10  # A member's highest likeness is looked for among so many near items.
+_FOR_THE_HIGHEST = 10  # A member's highest likeness is looked for among so many most similar items.
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,12 @@ class SimilarByLinks:
         return total
 
     def similar_near(self, item: int, count: int) -> np.ndarray | None:
-        """Returns the items that any link or member puts near `item`. None if a member cannot tell."""
+        """Returns a sorted shortlist of the items that may be most similar to `item`.
+
+        It holds the items that `item` is linked to, and at least each member's `count` most similar.
+        The result is None if a member can find those only by scoring every item. "Near" here means
+        similar, and has nothing to do with the link of that name.
+        """
         parts = [_row_of(table, item)[0] for table, _ in self._links]
         for member in self.members:
             if (near := member.model.similar_near(item, count)) is None:

@@ -69,6 +69,7 @@ class Cards(Struct):
 
 
 def abilities(call: Call) -> Struct:
+    """Returns what the console can ask of a model. Raises a RequestError if it makes no lists."""
     model = call.model()
     columns = model.list_model.columns
     if columns is None:

@@ -92,7 +92,10 @@ def traffic(call: Call) -> Struct:
 
 
 def experiment_results(call: Call) -> Struct:
-    """Returns the latest summary of the named experiment's result."""
+    """Returns the latest summary of the named experiment's result.
+
+    Raises a RequestError if the server's models have no such experiment.
+    """
     _require_live(call)
     for experiment, control in call.experiments.served():
         if experiment.name == call.body.name:

@@ -70,7 +70,10 @@ def find_users(call: Call) -> Struct:
 
 
 def random_user(call: Call) -> Struct:
-    """Returns a random user: one whose events the version keeps, or else one from the live store."""
+    """Returns a random user: one whose events the version keeps, or else one from the live store.
+
+    Raises a RequestError if there is no user to choose from.
+    """
     model = call.model()
     log = _log_with_users(model)
     if log is not None:

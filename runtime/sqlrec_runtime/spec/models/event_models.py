@@ -127,6 +127,7 @@ class EventValidationPolicy(ValidationPolicy):
 
     @property
     def is_needed(self) -> bool:
+        """Whether validation.metrics, train.patience or a search depends on held-out events."""
         return bool(
             self.settings.validation.metrics or self.settings.train.patience or self.settings.space
         )
@@ -200,12 +201,14 @@ class EventModelType(ModelType):
         return [*ids.user, *ids.item]
 
     def require_scorer(self, model: ModelMetadata, what: str) -> NoReturn:
+        """Always raises an Error, since a model of events cannot score rows."""
         raise Error(
             f"{model.title} is {with_article(model.type)}, which learns from events, and {what} "
             "needs a model that learns from rows. Use TO RECOMMEND, TO EMBED or sqlrec.load_model."
         )
 
     def require_ranker(self, model: ModelMetadata) -> NoReturn:
+        """Always raises an Error, since a model of events cannot follow THEN."""
         raise Error(
             f"{model.title} is {with_article(model.type)}, which finds candidates. THEN takes a "
             "model that scores rows, such as a DeepFM trained with train.negatives."

@@ -66,6 +66,8 @@ def implied_space(
 
     They are the model's default space, without the options that the statement sets itself
     (`typed`), and without those that a warm start cannot change.
+
+    Raises an OptionError if the statement leaves no option open to search.
     """
     model = settings.model_type
     tune_options = [name for name in typed if name.startswith("tune.")]

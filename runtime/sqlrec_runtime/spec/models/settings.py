@@ -125,7 +125,10 @@ class TrainSettings:
         """Refuses what only this family rules out. It runs after the checks that all models share."""
 
     def for_column(self, feature: Categorical) -> EmbeddingOptions:
-        """The embedding.* options for one feature, whose own arguments override the statement's."""
+        """The embedding.* options for one feature, whose own arguments override the statement's.
+
+        Raises an OptionError if min_count is more than a Bloom filter can count.
+        """
         options = self.embedding
         if feature.options:
             options = options.model_copy(update=check_column_options(feature.options))

@@ -97,7 +97,10 @@ class ModelType:
         return self.purpose == "classifier"
 
     def with_our_names(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """A copy of the options, with SQLFlow's names replaced by sqlrec's."""
+        """A copy of the options, with SQLFlow's names replaced by sqlrec's.
+
+        Raises an OptionError if an option is set under both names.
+        """
         values = dict(values)
         for prefix, (alias, name) in product(("", *PREFIXES), self.renames):
             if prefix + alias not in values:

@@ -65,7 +65,10 @@ def warm_start_policy(model_type: ModelType) -> WarmStartPolicy:
 def inherited_options(
     base: ModelMetadata, model: ModelType, typed: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """The options of a warm start: those that it inherits from `base`, overridden by `typed`."""
+    """The options of a warm start: those that it inherits from `base`, overridden by `typed`.
+
+    Raises an Error if the statement changes the model's type, or an option that must stay.
+    """
     _require_same_model(base, model)
     changed = {**typed, **read_space(typed)}
     policy = warm_start_policy(model)

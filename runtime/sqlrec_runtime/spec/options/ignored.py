@@ -33,9 +33,11 @@ _NO_MEANING = {
 class TakesOptions(Protocol):
     """What a model type says about the options that it does not declare."""
 
-    def takes_undeclared(self, option: str) -> bool: ...
+    def takes_undeclared(self, option: str) -> bool:
+        """Whether an option that no group declares is passed on to the model, unchecked."""
 
-    def why_ignored(self, option: str) -> str | None: ...
+    def why_ignored(self, option: str) -> str | None:
+        """Returns why the option is accepted but has no effect, or None if it is not ignored."""
 
 
 def ignored_options(names: Iterable[str], model: TakesOptions | None = None) -> dict[str, str]:

@@ -99,6 +99,7 @@ class ExplainOptions(OptionGroup):
 
     @property
     def label(self) -> str | None:
+        """The label's column, under either option's name. Raises an OptionError if both are set."""
         if self.label_col and self.label_column:
             raise OptionError(
                 "label_column", "Give label_col or label_column, not both.", in_value=False

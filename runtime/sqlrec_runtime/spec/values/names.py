@@ -17,7 +17,10 @@ class ColumnNames:
             self._by_folded[name.casefold()].append(name)
 
     def find(self, name: str) -> str | None:
-        """The data's spelling of `name`, or None if there is no such column."""
+        """The data's spelling of `name`, or None if there is no such column.
+
+        Raises an Error if the name could be several columns that differ only in case.
+        """
         matches = self._by_folded.get(name.casefold(), [])
         if name in matches:
             return name

@@ -67,6 +67,8 @@ def wanted_rows(
 
     These name a user and an item, and are a liked goal event for every one of the models. So all
     models are judged on the same rows, even if only one was trained with a LABEL.
+
+    Raises an Error if there are none.
     """
     if label_column is None:
         _require_the_deciding_label(models, rows)

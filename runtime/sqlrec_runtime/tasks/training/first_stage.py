@@ -72,6 +72,8 @@ def examples_among_candidates(
     """Returns the table of items, and batches of examples whose item numbers refer to it.
 
     `model` is the first stage, and `events` are the rows of the ranker's query.
+
+    Raises an Error if the model has seen these events and none can be held out.
     """
     assert model.log is not None
     wanted = events.is_positive

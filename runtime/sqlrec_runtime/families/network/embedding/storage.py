@@ -17,7 +17,8 @@ class Storage(Protocol):
     def generation(self) -> int:
         """A counter that rises when the graphs that use this storage must be traced again."""
 
-    def fetch(self, rows: tf.Tensor) -> tf.Tensor: ...
+    def fetch(self, rows: tf.Tensor) -> tf.Tensor:
+        """Returns the rows that have these numbers."""
 
     def store(self, rows: tf.Tensor, values: tf.Tensor, fetched: tf.Tensor | None = None) -> None:
         """Writes these rows.

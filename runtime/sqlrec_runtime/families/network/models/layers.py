@@ -88,7 +88,10 @@ def flatten_inputs(embeddings: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
 
 
 def fields_of(inputs: ModelInputs) -> tf.Tensor:
-    """Returns the (batch, fields, dim) embeddings, for a model that needs at least one field."""
+    """Returns the (batch, fields, dim) embeddings, for a model that needs at least one field.
+
+    Raises an Error if no column has an embedding.
+    """
     if not inputs["embeddings"].shape[1]:
         raise Error(
             "This model learns interactions between embeddings, and no column has one. "

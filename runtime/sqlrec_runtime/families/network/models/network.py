@@ -96,7 +96,7 @@ class Network(keras.Model):
         return [tf.TensorSpec([rows, *shape], tf.float32) for shape in shapes]
 
     def named_outputs(self, inputs: Sequence[tf.Tensor], with_labels: bool) -> dict[str, tf.Tensor]:
-        """Returns what a stored graph gives for the inputs of `input_specs`: see graphs.py."""
+        """Returns what a stored graph gives for the inputs of `input_specs`: see ../graphs.py."""
         if with_labels:
             return {"losses": self.call(list(inputs[:-2]), *inputs[-2:]).losses}
         tables = list(inputs[:-1])

@@ -27,7 +27,10 @@ class Start(NamedTuple):
 
 
 def starts_fitted(model: NeuralModel, is_cold: bool) -> bool:
-    """Whether this training takes a fitted start. Only a cold start, with no stored weights, can."""
+    """Whether this training takes a fitted start. Only a cold start, with no stored weights, can.
+
+    Raises an Error if train.start = fitted is set for a cold start that cannot take one.
+    """
     settings = model.settings
     is_built_in = settings.model_type.module is None
     # With final_hidden_units, the first-order part feeds those layers, and is no term of the output.

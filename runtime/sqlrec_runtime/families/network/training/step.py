@@ -82,6 +82,7 @@ class Trainer(ABC):
                 optimizer.build(variables)
 
     def _note_changes(self, step: Step) -> None:
+        """Tells each embedding table which of its rows this step changes."""
         for table, lookup in zip(self.model.tables, step.lookups, strict=True):
             table.note_changes(lookup.rows)
 
@@ -95,6 +96,7 @@ class Trainer(ABC):
         return (self._gradients if self._micro_batches == 1 else self._accumulated)(*batch)
 
     def _apply(self, gradients: Tensors) -> None:
+        """Updates the dense variables. `gradients` are in the order of the optimizers' variables."""
         remaining = iter(gradients)
         for optimizer, variables in self._optimizers:
             optimizer.apply([next(remaining) for _ in variables], variables)

@@ -29,7 +29,8 @@ export function select(onChoice, attributes = {}) {
 
 /**
  * Fills a menu with pairs of a value and its text, and selects `value`.
- * A value that is none of the choices, as one from the address may be, is added to them.
+ * `value` must be a string, since it is compared with the choices' values as strings.
+ * If it is none of the choices, as a value from the page's URL may be, it is added to them.
  */
 export function setChoices(menu, choices, value) {
   const isOffered = choices.some(([each]) => String(each) === value);
