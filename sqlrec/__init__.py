@@ -65,7 +65,7 @@ def load_model(
 
     - `model` is a name such as `home` for the latest version, `home@3` or `home@prod`.
     - `models` and `trust_code` are as in `connect`.
-    - `items` is a data frame of the items that may be listed, and `users` is one of the users.
+    - `items` is a data frame of the items that may be listed, and `users` is a data frame of users.
       They hold the columns that rules and rankers read.
     - `live=True` adds each user's events from the live store to their history. Give an address
       instead of True for another live store than the default one.

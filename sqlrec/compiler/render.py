@@ -30,7 +30,7 @@ def write_program(template: str, folder: Path, statement: Statement, /, **values
     return program
 
 
-def write_retraining(folder: Path, statement: Training) -> None:
+def write_statement_pieces(folder: Path, statement: Training) -> None:
     """Writes the statement in pieces, so that a search can show it with the settings it chose.
 
     They are the text before the options, the options that are not searched, and the text after.

@@ -70,6 +70,7 @@ def _likeliest_separator(head: list[str]) -> str:
         agreeing_rows = max((count for width, count in widths.items() if width > 1), default=0)
         if separator == "::" and agreeing_rows <= len(rows) / 2:  # It is only a part of some texts.
             agreeing_rows = 0
+        # The boolean lets any other separator win a tie with a comma or a bar.
         if separator not in ",|":
             return agreeing_rows, True, 0
         return agreeing_rows, False, sum(map(_count_values, rows[:_SAMPLE_ROWS]))
@@ -138,5 +139,5 @@ def _takes_in_rows(cell: str, separator: str, width: int) -> bool:
     if separator != " " and cell.count(separator + " ") == cell.count(separator):
         return False
     starts_with_value = kind_of(lines[1].partition(separator)[0]) in VALUES
-    # Over three lines are too many for chance. Fewer must also start as a row of data would.
+    # Four or more such lines are no coincidence. Fewer must also start as a row of data would.
     return len(lines) > 3 or (starts_with_value and width > 2)

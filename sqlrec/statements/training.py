@@ -20,7 +20,7 @@ from sqlrec.compiler.binding import Binding, bind
 from sqlrec.compiler.negatives import sides_of
 from sqlrec.compiler.options import at, blamed_on, model_ref, option_values
 from sqlrec.compiler.profile import Profiler
-from sqlrec.compiler.render import write_program, write_retraining
+from sqlrec.compiler.render import write_program, write_statement_pieces
 from sqlrec.compiler.row_time import row_time
 from sqlrec.compiler.time_zone import with_time_zone
 from sqlrec.compiler.training import check_columns_of_cold_start, check_train
@@ -62,7 +62,7 @@ _SLICE_TYPES = {
     "evicted": pa.int64(),
 }
 # These options take effect before the program is written, so editing them there would do nothing.
-_FRONT_OPTIONS = {
+_ALREADY_APPLIED_OPTIONS = {
     "train.ignore",
     "train.positive_label",
     "train.min_label",
@@ -116,6 +116,7 @@ class TrainingSteps(ProgramSteps):
             statement, self._checked, columns, self._base.metadata if self._base else None
         )
         self._check_validation_query(context, binding)
+        # A cluster model may also write a table of each row's cluster.
         if table := column_policy(self._settings).assignments_table:
             check_assignments(context, statement, table)
         sides = {}
@@ -140,8 +141,8 @@ class TrainingSteps(ProgramSteps):
             context.planned[store.location, into.name] = store.planned(
                 self._planned_metadata(label, features, binding, columns)
             )
-        if self._settings.space:
-            write_retraining(folder, statement)
+        if self._settings.space:  # The statement gives ranges of options to tune.
+            write_statement_pieces(folder, statement)
         base_store = self._base and self._base.blobs.location
         return write_program(
             "train.py.j2",
@@ -210,7 +211,9 @@ class TrainingSteps(ProgramSteps):
         resolved = resolved_options(self._settings)
         effective = resolved.keys() - ignored_options(values, model).keys()
         options |= {name: resolved[name] for name in values if name in effective}
-        options = {name: value for name, value in options.items() if name not in _FRONT_OPTIONS}
+        options = {
+            name: value for name, value in options.items() if name not in _ALREADY_APPLIED_OPTIONS
+        }
         return options | as_options(self._settings.space)
 
     def _planned_metadata(

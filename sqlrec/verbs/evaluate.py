@@ -215,7 +215,7 @@ class _Steps(ProgramSteps):
         metrics_for(model.label, settings.metrics, settings.group)
         for name in filter(None, (settings.group, settings.segment)):
             columns.bind(name)
-        # Beside a model that has a label, one that has none is judged on the same liked rows.
+        # A model without a label uses another model's label to choose the rows that count as liked.
         borrows_label = not model.label.columns and any(
             other.stored and other.stored.metadata.label.columns for other in self._models
         )

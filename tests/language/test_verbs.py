@@ -22,7 +22,7 @@ import sqlrec
 from sqlrec.shell.console import Console
 from sqlrec.shell.flags import Flags
 from sqlrec.shell.help import help_lines
-from sqlrec.shell.reference import markdown
+from sqlrec.shell.reference.options import options_page
 from sqlrec.shell.repl.completion import SqlCompleter
 from sqlrec.shell.repl.highlighting import StatementLexer
 
@@ -49,7 +49,7 @@ with Console(Flags("duckdb://:memory:", "models")) as console:
         "keywords": [text for kind, text in tokens if kind is Keyword],
         "overview": list(help_lines("")),
         "help": "\\n".join(help_lines("TO TALLY")),
-        "reference": markdown(),
+        "reference": options_page(),
     }))
 """
 

@@ -62,8 +62,11 @@ class Reader:
         return Printed(done.stdout, done.stderr, has_failed=done.returncode != 0)
 
     def _check(self, example, printed):
-        stderr = printed.stderr.replace(str(Path.cwd()), _FOLDER_IN_THE_MANUAL)
-        printed = printed._replace(stderr=stderr)
+        folder = str(Path.cwd())
+        printed = printed._replace(
+            stdout=printed.stdout.replace(folder, _FOLDER_IN_THE_MANUAL),
+            stderr=printed.stderr.replace(folder, _FOLDER_IN_THE_MANUAL),
+        )
         error = example.showing(pages.ERROR)
         assert printed.has_failed == bool(error), f"line {example.line}: {printed.stderr}"
         if error:

@@ -36,7 +36,8 @@ def test_the_guide_runs(tmp_path):
     for name, text in re.findall(r'```\w+ title="(.*?)"\n(.*?)```', GUIDE, re.DOTALL):
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(text)
-    query((ROOT / "examples/quickstart.sql").read_text().partition(";\n")[0])
+    run("sqlrec demo --csv")
+    run(re.search(r"`(sqlrec import .*?)`", GUIDE)[1])
     build, night = re.findall(r"```sh\n(.*?)```", GUIDE, re.DOTALL)
 
     assert "PASS=3" in run(build)

@@ -1,8 +1,8 @@
 """Draws random items for recommend.explore.
 
 The less often an item has been shown, the likelier it is. Items are drawn as rows of the ItemIndex,
-the table of the items that a list may hold. An item has one place there, and may have several rows,
-such as one for each shop that sells it.
+the table of the items that a list may hold. An item has one place there (its index, not its rank in a
+list), and may have several rows, such as one for each shop that sells it.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from sqlrec_runtime.recommending.items import ItemIndex
 
 
 class Chances:
-    """The weights of a draw: 1 / (1 + times shown) for each allowed row, and 0 for the others.
+    """The weights of a draw: 1 / (1 + times shown) for each item's first allowed row, else 0.
 
     It never changes, so many lists may share it.
     """

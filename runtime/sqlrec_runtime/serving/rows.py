@@ -1,7 +1,7 @@
 """Checks rows that are given as dicts, in a request's body or to `LoadedModel.predict`.
 
 The rows need not all have the same keys. This module matches the keys with a model's columns,
-catches typos among them, and limits how much one row may hold.
+catches typos among them, and limits the size of a request's rows.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -15,8 +15,8 @@ from sqlrec_runtime.spec.columns import Crossed
 Row = Mapping[str, Any]
 
 MAX_ROW_VALUES = 50_000  # The most values in one row of a request, as `count_values` counts them
-# A text in a list counts as one more value for so many characters, which cost about as much to look
-# up.
+# A text in a list counts as one more value for every 8 characters, which cost about as much to look
+# up as an id does.
 _CHARACTERS_PER_VALUE = 8
 _TEXT_TYPES = {str, bytes}
 _LIST_TYPES = {list, dict}

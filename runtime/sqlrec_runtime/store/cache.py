@@ -59,6 +59,7 @@ class Cache:
             ) from None
 
     def path(self, checksum: str) -> Path:
+        """The entry's file, which may be missing. The caller must verify its checksum."""
         return self._folder / checksum
 
     def get(self, checksum: str) -> bytes | None:

@@ -42,7 +42,7 @@ class KMeans(RowFamily):
     def fit(self, training: Training, prepared: Prepared, refit_schedule: Any = None) -> Fitted:
         encoder = prepared.encoder
         examples = prepared.training
-        count = training.label.outputs
+        count = training.label.outputs  # The clusters stand in for the classes of a label.
         require_rows_for(count, examples)
         emit(Started("Training"))
         batch = examples.data.take(examples.rows)

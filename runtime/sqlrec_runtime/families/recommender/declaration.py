@@ -1,7 +1,8 @@
 """Declares the Recommender model to the compiler: its name, its options and its policies.
 
 This module imports nothing heavy, since checks and completion read it. A member is one of the
-models that a Recommender tries, and whose scores its trees may take as input.
+models that a Recommender tries, and whose scores may help to order the lists. Boosted trees do that
+ordering, from the members' scores and from signals, which are statistics of the log of events.
 """
 
 from collections.abc import Mapping

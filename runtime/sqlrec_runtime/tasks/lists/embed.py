@@ -57,10 +57,9 @@ def embed(
             missing_count += int(is_missing.sum())
             meter.advance(len(batch))
     if missing_count:
-        text = (
-            f"The model knows no events of the {side} in {count_of(missing_count, 'row')}, so {column} "
-            "is NULL there."
-        )
+        unknown = "no item that the user liked" if side == "user" else "no events of the item"
+        rows = count_of(missing_count, "row")
+        text = f"The model knows {unknown} in {rows}, so {column} is NULL there."
         emit(Notice(text, warning=True))
     emit(Finished({"rows": dataset.rows, "output": str(job.folder / output)}))
 
