@@ -368,6 +368,7 @@ def _located(statement: syntax.Statement) -> Iterator[None]:
         raise Error(f"Cannot read or write a file: {error}") from None
 
 
-def _print_notice(update: Update) -> None:
-    if isinstance(update, Notice):
-        print(("Warning: " if update.warning else "") + update.text, file=sys.stderr)
+def _print_notice(event: Update) -> None:
+    """The default listener. `Session.listener` shows it to users, so its parameter keeps its name."""
+    if isinstance(event, Notice):
+        print(("Warning: " if event.warning else "") + event.text, file=sys.stderr)
