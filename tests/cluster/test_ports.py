@@ -36,6 +36,7 @@ def listening_sockets(start):
     return [line.split()[3] for line in done.stdout.splitlines()], done.stderr
 
 
+@pytest.mark.long
 def test_a_server_for_local_hosts_is_refused_before_it_listens(db):
     db.compile(TRAIN.format(""), "out")
     addresses, printed = listening_sockets(SERVER)

@@ -174,6 +174,7 @@ def test_without_a_live_store_it_shows_the_replies_of_all_workers(browser, shop)
         expect(console.main).to_contain_text("To see an experiment's result, start it with")
 
 
+@pytest.mark.long
 def test_an_empty_server_fills_while_the_page_is_open(browser, db):
     live = ("--live", "--live-store", db.settings.live_store, "--poll-seconds", "0.1")
     with serving(db, *live) as server, browsing(browser, server.url) as console:

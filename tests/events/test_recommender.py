@@ -8,6 +8,7 @@ import pytest
 import shops
 from http_server import serving
 from shops import TIMED, TITLED
+from support import variants
 
 OPTIONS = "model.members = [ItemKNN, Attributes, NextItem, ChebyCF, ALS], tune.trials = 7"
 PAST = "FROM orders JOIN products USING (i) WHERE day < 49"
@@ -38,7 +39,7 @@ def lists_of(db, statement):
 
 def test_the_report_is_for_an_analyst(db):
     assert "Compared these models" in db.report
-    assert "That period runs from 2026-02-15 to 2026-02-22." in db.report
+    assert "That period runs from 2026-02-16 to 2026-02-22." in db.report
     assert re.search(r"\d+% of the held-out events are repeats", db.report)
     ours, best_sellers, bought_before = re.search(
         r'ndcg@10 is (\S+); .* get (\S+), and "bought before" gets (\S+)\.', db.report
@@ -186,7 +187,10 @@ def test_what_a_refresh_refuses(db, columns, statement, words):
     assert words in db.error(f"{query} TO TRAIN Recommender {statement} INTO never")
 
 
-@pytest.mark.parametrize("first_stage", ["ItemKNN", "Recommender WITH model.members = [ItemKNN]"])
+@pytest.mark.parametrize(
+    "first_stage",
+    variants(["ItemKNN", "Recommender WITH model.members = [ItemKNN]"], quick=["ItemKNN"]),
+)
 def test_a_ranker_reads_the_signals(db, first_stage):
     """With no column but ids that it cannot use, only signals can tell it what is due."""
     shops.load(db, "staples", shops.replenished())

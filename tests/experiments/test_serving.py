@@ -35,6 +35,7 @@ def logged(shop, reply):
     return wait_until(rows, 20)
 
 
+@pytest.mark.long
 def test_shoppers_with_known_tastes(shop):
     shop.sql("""ALTER MODEL home@2 SET ALIAS same; ALTER MODEL home@1 SET ALIAS mixed;
         ALTER MODEL home@1 SET ALIAS blind""")

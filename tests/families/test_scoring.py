@@ -82,6 +82,7 @@ class Net(keras.Model):
     assert "needs the Python module odd" in db.error("FROM clicks TO EVALUATE m")
 
 
+@pytest.mark.long
 def test_operations_that_the_converter_lacks_are_rewritten(db, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("smooth.py").write_text("""
