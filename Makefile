@@ -17,7 +17,7 @@ EXAMPLE_TESTS := tests/project/test_examples.py \
 LOWEST_TESTS := tests/lowest tests/statements/test_optimize.py tests/stages/test_spark.py \
 	tests/families/test_boosters.py tests/runtime/test_hashes.py \
 	tests/serving/test_server.py::test_a_body_that_is_not_json
-# A longer time limit, for tests that first install a whole environment
+# A longer time limit, for tests that install a whole environment or replay a whole log
 PATIENT := -o faulthandler_timeout=1800
 DEEPCTR := --deepctr-python build/deepctr/bin/python
 
@@ -62,7 +62,7 @@ test-fast: $(READY)
 
 # The variants that do not fit in CI's time, such as the whole database suite on Spark
 test-long: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m long
+	$(BIN)/pytest $(PATIENT) --numprocesses 2 --dist loadfile -m long
 
 # It needs root, runc and debootstrap, and keeps the image's layers in build/image.
 test-image: $(READY)
