@@ -340,6 +340,7 @@ def test_memory_does_not_grow_with_the_rows(tmp_path, database, unit, few, many)
             SELECT a.n % 2 AS arm, {unit} AS u, a.n * b.n % 7 AS y
             FROM t a, t b, t c WHERE c.n < {millions} TO COMPARE arm WITH compare.unit = u"""
         command = [sys.executable, "-m", "sqlrec", "-d", database, "-e", script]
-        return measured(command, tmp_path).peak_mib
+        # The allocator moves one run's peak by a tenth or more, whatever the number of rows.
+        return min(measured(command, tmp_path).peak_mib for _ in range(3))
 
     assert peak(many) < 1.25 * peak(few)
