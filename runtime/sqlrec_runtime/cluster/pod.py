@@ -92,7 +92,8 @@ class _Reporter:
 
     The chief's updates, and any pod's warnings and failure, also go to the job's place.
 
-    It writes at once, since a pod that loses a peer exits without warning.
+    It writes each update at once and not in the background, since a pod that loses a peer exits
+    without warning.
     """
 
     def __init__(self, place: Blobs, name: str, is_chief: bool) -> None:

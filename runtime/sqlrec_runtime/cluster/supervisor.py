@@ -77,7 +77,7 @@ class Supervisor:
         """
         child = self._children[pipe]
         data = os.read(pipe, 1 << 16)
-        if not data:
+        if not data:  # The member has exited.
             return not self._replace(child.task, self._reap(pipe))
         *lines, child.unread = (child.unread + data).split(b"\n")
         is_chief = child.task == self._shape.chief

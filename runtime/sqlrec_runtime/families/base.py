@@ -71,7 +71,7 @@ class Team:
 
 @dataclass(frozen=True)
 class Training:
-    """What is to be fitted, and where."""
+    """The inputs of one training: its columns and settings, and where it starts from and writes."""
 
     features: list[Feature]
     label: Label
@@ -93,7 +93,7 @@ class Training:
         return replace(self, settings=self.settings_for(count))
 
     def settings_for(self, rows: int) -> TrainSettings:
-        """Returns the settings with the defaults for so many training rows."""
+        """Returns the settings with the defaults that suit this number of training rows."""
         earlier = self.base.metadata.options if self.base else None
         return self.settings.suited_to(rows, self.features, earlier)
 
@@ -135,7 +135,7 @@ class Family(ABC):
     def member_settings(self, settings: TrainSettings) -> TrainSettings:
         """Returns the settings for one process of a cluster.
 
-        The options may not mention the cluster, since its processes can be started by hand.
+        A cluster's processes can be started by hand, and then no option says that there is one.
         """
         return settings
 

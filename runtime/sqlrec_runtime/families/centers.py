@@ -46,7 +46,7 @@ class NearestCenter(Scorer):
             examples.data, lambda outputs: outputs.argmax(axis=1), examples.rows
         )
         sizes = np.bincount(np.concatenate(list(nearest)), minlength=len(self.centers))
-        order = np.lexsort([self.centers[:, 0], -sizes])
+        order = np.lexsort([self.centers[:, 0], -sizes])  # The first coordinate breaks ties.
         self.centers = self.centers[order]
         emit(
             Notice(f"The clusters have {listing((f'{n:,}' for n in sizes[order]), limit=20)} rows.")

@@ -37,11 +37,11 @@ _PENALTIES = 10 ** np.arange(-1.5, 4.1, 0.25)  # The L2 penalties among which ea
 _USUAL_PENALTY = 20.0
 _PENALTY_SPREAD = 2.0
 _WEIGHED_IDS = 50_000  # With more ids, the rare ones are sampled to choose the penalty.
-# An id is not rare if its rows' curvatures (second derivatives) sum to more.
+# An id is not rare if its rows' curvatures (second derivatives) sum to more than this.
 _FREQUENT_CURVATURE = 20
 _CHUNK = 16_384  # Rows at a time
 _CURVE_PIECES = 12  # The straight pieces of a number's curve
-_CURVE_ROWS = 200_000  # The rows that place a number's indexes along its curve
+_CURVE_ROWS = 200_000  # The most rows that are read to order a number's bins along its curve
 
 
 @dataclass
@@ -118,6 +118,7 @@ def shared_linear(prepared: Prepared, objective: Objective, examples: Examples) 
     key = ("linear", len(examples.rows), objective.center, objective.spread)
     if key not in prepared.fits:
         prepared.fits[key] = fit_linear(prepared.encoder, objective, examples).weights
+    # Any shift in `objective` calibrates a network's logits, and does not apply to these.
     return Linear(prepared.encoder, replace(objective, shift=0.0), prepared.fits[key])
 
 
@@ -192,7 +193,10 @@ class _Fit:
         return 0.6 if self._task == "multiclass" else 1.0
 
     def settle(self, freedom: float) -> float:
-        """Ends a sweep that used so many degrees of freedom, and returns the mean loss."""
+        """Ends a sweep: estimates a regression's noise anew, and returns the mean loss.
+
+        `freedom` is the number of degrees of freedom that the sweep's weights used.
+        """
         means = self._means()
         count = self.logits.size
         if self._task == "regression":

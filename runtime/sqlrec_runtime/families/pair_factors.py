@@ -22,18 +22,17 @@ from sqlrec_runtime.families.svd import singular_vectors
 from sqlrec_runtime.features.encoded import Examples
 from sqlrec_runtime.parallel import on_all_cores
 
-# Screening looks at the commonest ids of the largest fields, in at most so many rows times pairs.
-_SCREENED_FIELDS = 48
-_SCREENED_IDS = 32
-_SCREENED_CELLS = 2**27
+_SCREENED_FIELDS = 48  # Screening looks at this many of the largest fields.
+_SCREENED_IDS = 32  # It tells this many of a field's ids apart. The last stands for all rarer ones.
+_SCREENED_CELLS = 2**27  # The most rows that it reads, times the number of pairs
 _MAX_PAIRS = 10  # The most pairs that pass the screening
-_LARGE_FIELDS = 3  # The pairs among so many largest fields pass in any case.
-_KNOWN_FROM_ROWS = 8  # An id with so many rows counts towards its field's size.
+_LARGE_FIELDS = 3  # Pairs among this many of the largest fields pass too, if they have many ids.
+_KNOWN_FROM_ROWS = 8  # A field's size is the number of its ids with at least this many rows.
 _MAX_ROWS = 2**21  # The most training rows that are read
-_FACTORED_CELLS = 2**23  # Factoring takes at most so many rows, divided by the number of pairs.
-_MAX_HELD_ROWS = 40_000  # An eighth of the rows, up to so many, is held out to confirm the factors.
-# Each id's summed curvature is raised by the larger of a fixed amount and that of so many average
-# rows. Otherwise the top singular vectors would follow chains of rare ids.
+_FACTORED_CELLS = 2**23  # The most rows that factoring reads, times the number of pairs
+_MAX_HELD_ROWS = 40_000  # An eighth of the rows, but no more than this, confirms the factors.
+# Each id's summed curvature is raised by _PRIOR_CURVATURE or, if that is more, by the curvature of
+# _PRIOR_ROWS average rows. Otherwise the top singular vectors would follow chains of rare ids.
 _PRIOR_CURVATURE = 5.0
 _PRIOR_ROWS = 20
 _SPARE_VECTORS = 8  # Extra vectors that the SVD iterates for accuracy, and then drops

@@ -14,7 +14,7 @@ from numba import float64, int32, int64, uint64
 
 from sqlrec_runtime.kernels.compiling import compiled, read
 
-_ROWS_AT_A_TIME = 256  # So many rows of the result stay in the processor's cache.
+_ROWS_AT_A_TIME = 256  # This many rows of the result stay in the processor's cache.
 
 # The types of `bin_columns`'s arguments from `lows` to `last_places`
 _GRID = (read(float64), read(float64), read(float64), read(int64), read(int64), read(int64))

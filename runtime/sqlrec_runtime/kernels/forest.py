@@ -8,7 +8,7 @@ from numba import float32, uint16
 
 from sqlrec_runtime.kernels.compiling import compiled, read
 
-_ROWS_AT_A_TIME = 64  # So many rows go down each tree together.
+_ROWS_AT_A_TIME = 64  # This many rows go down each tree together.
 
 
 def tree_sums(
@@ -16,7 +16,7 @@ def tree_sums(
 ) -> np.ndarray:
     """Returns for each row of `signals` the sum, over all trees, of the leaf that it reaches.
 
-    `signals` is (cases, features). The other arrays have a row for each tree.
+    `signals` is (candidates, signals). The other arrays have a row for each tree.
 
     The nodes of a tree are numbered from 1. Node n leads to 2n if the signal in `splits` is below
     its threshold, and else to 2n + 1. With L leaves, node L + i is the leaf leaves[tree, i].

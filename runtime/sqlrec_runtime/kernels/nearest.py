@@ -10,7 +10,7 @@ from numba import boolean, float32, int32, int64, uint64
 
 from sqlrec_runtime.kernels.compiling import compiled, prefetch, read
 
-_FLOATS_IN_A_LINE = 16  # A line of the processor's cache holds so many.
+_FLOATS_IN_A_LINE = 16  # The float32s in one line of the processor's cache
 _ITEMS_AHEAD = 4  # How far ahead vectors are prefetched
 _ROUNDING = 1.0001  # A bound must also hold for a product that was rounded up.
 
@@ -45,6 +45,8 @@ def search_cells(
     best_scores: np.ndarray,
 ) -> int:
     """Fills `best_items` and `best_scores`, best first, and returns how many products it computed.
+
+    The caller must first fill `best_items` with -1 and `best_scores` with the lowest float.
 
     `direction` is the query, of length 1. Cell c has the items in `members` from starts[c] up to
     starts[c + 1], longest vector first, and `lengths` has their vectors' lengths. The search goes

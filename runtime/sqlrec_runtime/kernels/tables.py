@@ -22,7 +22,7 @@ from sqlrec_runtime.kernels.compiling import compiled, prefetch, read
 
 Formula = Callable[..., Any]
 
-_FLOATS_IN_A_LINE = 16  # A line of the processor's cache holds so many.
+_FLOATS_IN_A_LINE = 16  # The float32s in one line of the processor's cache
 _ROWS_AHEAD = 8  # How far ahead rows are prefetched
 
 
@@ -104,7 +104,8 @@ def row_updater(
                 weight = float64(table[row, column])
                 gradient = gradients[place, column] + penalties[column] * weight
                 weight, gradient = decay_and_clip(np, spec, weight, gradient, rate)
-                # A rule has one slot or two, and reads only those.
+                # A rule has one slot or two. With one, this gives it twice, and the rule ignores the
+                # second.
                 slots = table[row, width + column], table[row, last_slot + column]
                 updated = rule(np, spec, weight, slots, gradient, rate, step)
                 for part in range(len(updated)):

@@ -44,11 +44,11 @@ _MORE_FOLDS = 4  # How many folds are then added
 # With a budget of fewer seconds, more folds would cut every fit short and leave the network out.
 _SECONDS_FOR_FOLDS = 30
 _TOO_FEW_HELD_OUT = 200  # With fewer validation rows, folds are added however short the time is.
-_WEIGHED_ROWS = 200_000  # The most held-out rows of a fold that are scored
+_WEIGHED_ROWS = 200_000  # The most held-out rows of a fold on which trials and weights are judged
 _EVEN_WEIGHTS = 2.0  # The strength of a penalty that pulls the members' weights towards being equal
 _LEAST_WEIGHT = 0.04  # A member with a smaller weight is left out.
 _TRIAL_SHARE = 0.9  # The most of the spare time that one trial may take
-_SLOWDOWN = 1.3  # A kind's next trial is expected to take this many times as long as its best.
+_SLOWDOWN = 1.3  # A further trial is expected to take this many times as long as its kind's best.
 
 
 class FittedCandidate(NamedTuple):
@@ -110,7 +110,7 @@ class Chooser:
         """Proposes the first candidate of each kind, and then climbs each kind's ladders."""
         for number, kind in enumerate(kinds):
             if not self._best or self._spare_seconds >= 1:
-                # All but the last kind get half of that share, to leave time for the rest.
+                # Each kind but the last gets only half of _TRIAL_SHARE, to leave time for the rest.
                 share = _TRIAL_SHARE / min(2, len(kinds) - number)
                 yield self._proposal(Candidate(kind, _CANDIDATES[kind][0][0]), share)
         for name in self._loop.ranked_kinds:

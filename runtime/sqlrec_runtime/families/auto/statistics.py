@@ -1,13 +1,12 @@
 """Target encoding for an Auto model's trees, which cannot split on ids well.
 
 A statistic gives each id of a field, or each combination of ids of several fields (a cross), its
-count and its mean target. A training row's statistics come from the other folds, so that its own
-label is not among them.
+count and its mean target. The training rows are dealt into folds, and a row's statistics come from
+the other folds, so that its own label is not among them. These are not the folds of choosing.py.
 
-A single field has one id in each row, and a pooled field has a list. Fields are named by their
-*place*: their position among the single fields, followed by the pooled ones.
-
-A *field* is one categorical input of the model, such as the user's id.
+A *field* is one categorical input of the model, such as the user's id. A single field has one id in
+each row, and a pooled field has a list. A field's *place* is its position in a list of all single
+fields and then all pooled ones.
 """
 
 from collections.abc import Iterator, Sequence

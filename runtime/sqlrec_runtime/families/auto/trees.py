@@ -1,8 +1,8 @@
 """The tree member of an Auto model: XGBoost over numbers, small categories and statistics of ids.
 
 statistics.py computes each id's count and mean target. A single field has one id in each row, and a
-pooled field has a list. A field's *place* is its position among the single fields, followed by the
-pooled ones.
+pooled field has a list. A field's *place* is its position in a list of all single fields and then
+all pooled ones.
 """
 
 import json
@@ -33,10 +33,10 @@ if TYPE_CHECKING:
 
 _MAX_CELLS = 2**28  # If the inputs would have more values than this, the rows are sampled.
 _MAX_ROUNDS = 3000  # Of boosting, if nothing stops it sooner
-_PATIENCE = 40  # Boosting stops after so many rounds with no gain.
+_PATIENCE = 40  # Boosting stops after this many rounds with no gain.
 _LEAST_GAIN = 2e-4  # The smallest gain that counts, as a share of the first round's loss
-# In a field with up to so many ids, or a pooled one with twice as many, each id is also an input of
-# its own.
+# In a field with at most this many ids, or a pooled one with twice as many, each id is also an input
+# of its own.
 _FEW_IDS = 24
 _MAX_TARGETS = 6  # Statistics are kept for this many outputs: those that vary most.
 _MAX_VALIDATION_ROWS = 100_000  # The most held-out rows by which boosting decides when to stop
@@ -205,7 +205,7 @@ def boost(
         meter.advance(rows)
         # Without validation rows, every round counts as a gain.
         loss = -done if validation is None else float(booster.eval(validation).rpartition(":")[2])
-        margin = margin or _LEAST_GAIN * abs(loss)
+        margin = margin or _LEAST_GAIN * abs(loss)  # The first round sets it.
         if loss < best_loss - margin:
             best_loss = loss
             best_round = done
@@ -217,7 +217,7 @@ def boost(
 def _fields_with_statistics(encoder: Encoder) -> list[int]:
     """Returns the places of the fields that get statistics.
 
-    Bins, and numbers with few values, get none: trees can split those by value.
+    Bins, and numeric columns with few distinct values, get none: trees can split those by value.
     """
     numbers = {candidate.column for candidate in encoder.numbers}
     return [

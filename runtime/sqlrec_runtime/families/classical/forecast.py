@@ -37,7 +37,7 @@ from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.stored import StoredModel
 from sqlrec_runtime.store.upload import Upload
 
-_KEPT_STEPS = 1000  # At least so many steps past the series' end are stored.
+_KEPT_STEPS = 1000  # At least this many steps past the series' end are stored.
 _MOST_STEPS = 100_000  # The furthest past the series' end that a forecast may go
 _SHOWN_STEPS = 10  # How many steps TO TRAIN shows of a series with no season
 _STARTS_FILE = "starts.npy"
@@ -57,7 +57,7 @@ class Forecast(Scorer):
     values: np.ndarray  # For each step: the forecast less that mean, or NaN if the step is closed
 
     def score(self, batch: Batch) -> np.ndarray:
-        """Returns the forecast at each row's time, as (rows, 1). A row without a time gets 0.
+        """Returns the forecast at each row's time, less the series' mean, as (rows, 1).
 
         Raises an Error for a time outside the forecast's range.
         """
@@ -70,8 +70,8 @@ class Forecast(Scorer):
             raise Error(
                 f"The forecast runs from {spelled_time(stamps[0])} to "
                 f"{spelled_time(stamps[-2])}, and {self.encoder.columns[0]} holds "
-                f"{self._first_of(times, is_outside)}. Filter that out, or train with a later "
-                "model.forecast_end."
+                f"{self._first_of(times, is_outside)}. Filter that out or, if it lies after the "
+                "end, train with a later model.forecast_end."
             )
         return np.where(is_dated, self.values[np.where(is_dated, steps, 0)], 0.0)[:, None]
 
@@ -206,7 +206,7 @@ def _shown_steps(series: Series, usual_count: int, options: ForecastOptions) -> 
         start = spelled_time(steps.stamps(count=1)[0])
         raise Error(f"The series starts at {start}, after model.forecast_start. Give a later one.")
     if end <= first:
-        raise Error("model.forecast_end lies within the series. Give model.forecast_start too.")
+        raise Error("model.forecast_end is not after the series. Give model.forecast_start too.")
     if end > length + _MOST_STEPS:
         raise Error(f"A forecast goes at most {_MOST_STEPS:,} steps ahead. Give earlier dates.")
     return slice(first, end)

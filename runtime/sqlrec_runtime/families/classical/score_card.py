@@ -105,7 +105,7 @@ class ScoreCard(RowFamily):
         parts = []
         bias = regression.intercept_[0]
         card.weights[0] = bias
-        # Each column with one bin in a row carries an equal part of the constant.
+        # In the report, the constant is split equally among the columns that are not lists.
         base = _OFFSET + _FACTOR * bias
         singles = len(prepared.encoder.single)
         for column, bin_evidence, slope in zip(columns, evidence, regression.coef_[0], strict=True):

@@ -1,4 +1,4 @@
-"""Turns dated values into a series of even steps, each of so many months, days or seconds.
+"""Turns dated values into a series of even steps, each a fixed number of months, days or seconds.
 
 The step is inferred from the dates, and gaps are filled in. A step's *stamp* is the time by which
 the series names it. A step is *closed* if it recurs in a calendar cycle and never has a row, as a
@@ -38,7 +38,8 @@ class Steps:
 
     first: np.datetime64
     stride: int
-    shift: np.timedelta64  # From a step's start to its stamp. If below 0, from the step's end.
+    # The time from a step's start to its stamp. A negative shift counts back from the step's end.
+    shift: np.timedelta64
 
     @classmethod
     def of(cls, times: np.ndarray) -> "Steps":

@@ -33,14 +33,15 @@ from sqlrec_runtime.recommending.matrices import (
 )
 from sqlrec_runtime.reporting import Meter
 
-_BLOCK_ENTRIES = 2**23  # ItemKNN compares items in blocks of about so many pairs.
+_BLOCK_ENTRIES = 2**23  # ItemKNN compares items in blocks of about this many pairs.
 # NextItem's window (the events that each basket is predicted from) is shortened so that the
-# regression's input has about so many entries in each direction.
+# regression's input has about this many entries in each direction.
 _WINDOW_ENTRIES = 4e7
 _LEAST_WEIGHT = 0.2  # In NextItem's fit, no event of the window fades below this.
-# A history of more events is scored as a sparse matrix, since its terms take much memory.
+# A history with more events than this is scored as a sparse matrix: its terms take much memory.
 _SHORT_HISTORY = 500
-# With up to so many items for each term, adding into an array of all items beats sorting the terms.
+# If the catalogue has at most this many items for each term of a history, adding the terms into an
+# array of all items is quicker than sorting them.
 _ITEMS_PER_TERM = 16
 
 
@@ -119,6 +120,7 @@ class _Linear(EventModel):
 
 class ItemKNN(_Linear):
     """Keeps w(i, j) = x_i·x_j / (|x_i|^2(1-a) |x_j|^2a + shrink) for the nearest items j of each i.
+
     x_i is item i's column in the matrix of users and items, and a is `asymmetry`.
     """
 
@@ -195,7 +197,7 @@ class NextItem(_Linear):
     def fit(cls, log: EventLog, options: NextItemOptions, context: FitContext) -> Self:
         events = log.liked.without_runs()
         count = len(log.items)
-        # A target counts by its confidence, and a little less if it is popular.
+        # A target counts by its strength, log2(1 + weight), and a little less if it is popular.
         weights = np.log2(1 + events.weights) * power_of(log.shares, power=-0.1)[events.items]
         baskets = replace(events, weights=weights / weights.mean()).baskets()
         totals = np.bincount(baskets.rows, baskets.weights, len(baskets))
@@ -253,7 +255,7 @@ def _beside_baskets(events: Histories, step: int, window: int, decay: float) -> 
     basket_of_entry = np.arange(len(firsts), dtype=np.int32).repeat(ends - firsts)
     fading = np.maximum(np.exp(-np.arange(window, dtype=np.float32) / decay), _LEAST_WEIGHT)
     weights = fading[np.abs(basket_of_event[positions] - basket_of_entry) - 1]
-    # Evidence, such as a view, says less than a goal event of what comes next.
+    # A weak event, such as a view, says less about what comes next than a purchase does.
     if events.roles is not None:
         weights *= np.minimum(np.log2(1 + events.weights), 1)[positions]
     return Histories(np.append(0, np.cumsum(ends - firsts)), events.items[positions], weights)

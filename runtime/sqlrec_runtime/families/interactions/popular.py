@@ -18,7 +18,8 @@ from sqlrec_runtime.spec.options.declaration import OptionError
 class Popular(EventModel):
     """Scores an item by Σ weight · 2^(-age / half_life) over its events.
 
-    Ages count back from the log's last event. Without a half-life, nothing fades.
+    Ages count back from the log's last event whose time is no outlier. Without a half-life, nothing
+    fades.
     """
 
     counts: np.ndarray  # Each item's score

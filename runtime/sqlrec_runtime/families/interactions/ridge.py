@@ -19,7 +19,7 @@ from sqlrec_runtime.recommending.matrices import normalized, power_of
 from sqlrec_runtime.reporting import Meter
 
 _KEPT_WEIGHTS = 2**24  # About how many weights are kept for all items together
-_MIN_KEPT = 128  # Each item may keep so many weights, however large the catalogue.
+_MIN_KEPT = 128  # Each item may keep this many weights, however large the catalogue.
 _GROUPING_RANK = 32  # The length of the vectors by which related items are grouped
 # How many times as fast a multiplication is in a dense product as in a sparse one
 _DENSE_SPEEDUP = 200
@@ -27,7 +27,10 @@ _CHUNK = 1024  # The rows of a matrix that are worked on at a time
 
 
 def ridge_needs(items: int, block: int, entries: float, pairs: float) -> Needs:
-    """Estimates the cost of `ridge`, for a design with so many entries and so many pairs within rows."""
+    """Estimates the cost of `ridge`.
+
+    `entries` counts the design's non-zero entries, and `pairs` the pairs of them that share a row.
+    """
     size = min(items, block)
     blocks = _group_count(items, block)
     # The factors are rough bytes for each entry, and the divisors rough operations a second.
@@ -94,7 +97,10 @@ def ridge(
 
 
 def _group_count(items: int, block: int) -> int:
-    """A group fills at most half of a block, which leaves room for its closest other items."""
+    """Returns how many groups the items are cut into.
+
+    If there are several, each fills at most half of a block, to leave room for its closest other items.
+    """
     return 1 if items <= block else -(-2 * items // block)  # Rounds up.
 
 

@@ -22,7 +22,7 @@ def input_names(tables: int) -> list[str]:
 
 
 def onnx_graph(model: bytes, tables: int) -> Graph:
-    """Loads a serialized ONNX model that takes so many tables, and returns the function that runs it."""
+    """Loads a serialized ONNX model with `tables` table inputs, and returns a function to run it."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

@@ -170,6 +170,7 @@ class TableLayout(Generic[Kind]):
         return np.concatenate([single, pooled.reshape(*ids.lengths.shape, width)], axis=1)
 
     def _rows_of(self, places: np.ndarray) -> np.ndarray:
+        """Returns `_all_rows` at these positions, with no gather if each entry equals its position."""
         return np.ascontiguousarray(places) if self._in_order else self._all_rows.take(places)
 
 
@@ -180,6 +181,7 @@ class Layout(Generic[Kind]):
         self.encoder = encoder
         tables: dict[Kind, TableLayout[Kind]] = {}
         self.table_of: dict[Field, int] = {}  # Each embedded field's position in `tables`
+        # Only a sequence has a length, so this puts the sequences last in each table.
         for categorical in sorted(encoder.fields, key=lambda each: bool(each.length)):
             if not isinstance(categorical.feature, Embedding):
                 continue

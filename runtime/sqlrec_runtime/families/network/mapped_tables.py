@@ -18,13 +18,14 @@ from sqlrec_runtime.features.saving import Chunks
 from sqlrec_runtime.store.arrays import map_array
 from sqlrec_runtime.store.stored import StoredModel
 
-# With fewer fields or fewer rows, the compiled loop saves less time than importing Numba takes.
+# With fewer single fields, or fewer table rows to fetch in one call, the compiled loop saves less
+# time than importing Numba takes.
 _COMPILED_FROM_FIELDS = 100
 _COMPILED_FROM_ROWS = 2**16
 
 
 class StoredKind(NamedTuple):
-    """What fields share a stored table: embedding width, first-order weights and table number."""
+    """What the fields of one stored table have in common: its widths, and its number."""
 
     dim: int
     linear: int

@@ -25,7 +25,7 @@ from sqlrec_runtime.store.stored import StoredModel
 if TYPE_CHECKING:
     from sqlrec_runtime.families.network.models.stored_network import StoredNetwork
 
-_IN_BATCH_ROWS = 1024  # Two towers' loss is measured against the other items of so many rows.
+_IN_BATCH_ROWS = 1024  # The batch size for a model's own loss, which may compare a batch's rows
 
 
 def in_loss_batches(
@@ -36,7 +36,7 @@ def in_loss_batches(
 ) -> np.ndarray:
     """Returns each row's loss under a model's own loss function.
 
-    That function may compare the rows of a batch, so the batches always have the same size.
+    That function may compare the rows of a batch, so all batches but the last have one fixed size.
     """
     losses = np.empty(len(rows), np.float32)
     for start in range(0, len(rows), _IN_BATCH_ROWS):

@@ -18,7 +18,7 @@ from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.histories import Histories
 
 _TYPICAL_EPOCHS = 25  # How long `needs` expects a training to run
-_LEAST_WIDTH = 8  # Histories are padded to at least so many events, if `length` allows.
+_LEAST_WIDTH = 8  # Histories are padded to at least this many events, if `length` allows.
 
 
 @dataclass(frozen=True)

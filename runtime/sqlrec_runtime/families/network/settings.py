@@ -28,7 +28,7 @@ _MAX_DEFAULT_RATE = 0.01  # The cap on the default learning rates
 
 
 class _Floors(NamedTuple):
-    """The values to which the defaults fall as the number of rows grows."""
+    """The least values of the defaults, which apply when there are many rows."""
 
     prior: float  # The precision of the prior on embeddings
     rate: float  # The dense part's learning rate
@@ -114,7 +114,10 @@ class NetworkSettings(TrainSettings):
     def suited_to(
         self, rows: int, features: list[Feature], earlier: Mapping[str, Any] | None = None
     ) -> TrainSettings:
-        """Returns a copy with defaults for so many rows. `earlier` has a warm start's stored options."""
+        """Returns a copy with the defaults that suit this number of training rows.
+
+        `earlier` has the stored options of the model that a warm start goes on from.
+        """
         fields = sum(isinstance(each, Embedding) for each in features)
         retrieves = bool(self.network_type.sides)
         # Averaging smooths out the noise of a higher rate, and early stopping does part of L2's work.

@@ -141,6 +141,8 @@ def require_memory(
         room = f"can have at most {MAX_BUCKETS:,} rows"
     elif servers:
         room = f"the servers have {size_text(limit)}"
+    elif settings.cluster.worker_memory:
+        room = f"a worker has {size_text(limit)} (train.worker_memory)"
     else:
         room = f"this machine has {size_text(limit)}"
     raise Error(
@@ -151,7 +153,7 @@ def require_memory(
 
 
 def table_bytes(layout: Layout[TableKind], settings: TrainSettings) -> int:
-    """Returns the bytes that the counted ids take, with their optimizer state, without evicted ids."""
+    """Returns the bytes of all table rows in use, with their optimizer state. Evicted ids have none."""
     numbers = 0
     for table in layout.tables:
         kind = table.kind

@@ -1,6 +1,6 @@
 """How a Recommender scores items when it has no trees.
 
-A member is one of the models inside a Recommender, such as its EASE. Training now picks a single
+A member is one of the models inside a Recommender, such as its EASE. Training picks a single
 member here. Versions stored in format 2 may hold several, whose standardized scores are added up by
 weight.
 """

@@ -21,7 +21,7 @@ from sqlrec_runtime.recommending.vector_index import Searchable
 
 Top = tuple[np.ndarray, np.ndarray]  # Items and their scores, both (users, depth)
 
-_SOFTMAX_ITEMS = 100  # In a large catalogue, a softmax is normalized over so many best items.
+_SOFTMAX_ITEMS = 100  # In a large catalogue, a softmax is normalized over this many best items.
 
 
 class MemberScores(ABC):

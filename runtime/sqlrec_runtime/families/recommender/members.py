@@ -36,8 +36,9 @@ FAMILIES = interactions.FAMILIES | {
         for model in (Attributes, BestSellers, BoughtBefore)
     },
 }
-# Settings that need no new fit. With `recency`, an event so many baskets back counts about half.
-# With `rarity`, an item's score is divided by that power of its popularity.
+# Settings that need no new fit. With `recency` = n, an event n baskets back has half its strength. A
+# basket is a user's events at one time. With `rarity` = r, an item's score is divided by about its
+# popularity to the power r.
 SCORING_SETTINGS = ("recency", "rarity")
 
 Settings = dict[str, float | None]
@@ -68,7 +69,7 @@ class Member:
     def reached_by(self, history: Histories) -> tuple[np.ndarray, np.ndarray] | None:
         """Returns the items that one history gives a score, and the scores.
 
-        None if the model cannot.
+        Returns None if the model cannot find them, or if scoring all items is quicker.
         """
         reached = self.model.reached_by(self._faded(history))
         if reached is None or self._rarities is None:
@@ -93,7 +94,7 @@ class Member:
     def indexed(self, indexing: Indexing) -> "Member":
         """Returns the member with an index of its vectors.
 
-        At weight 0 it makes no lists, and gets none.
+        A member of weight 0 makes no lists, so it gets no approximate index.
         """
         if (embedder := self.model.embedder) is None:
             return self

@@ -25,7 +25,8 @@ from sqlrec_runtime.reporting import Meter
 
 _MOST_PERIODS = 6  # The most cuts, where the log is cut by periods
 _MOST_OTHER_CUTS = 4  # The most cuts, where each user's events are cut separately
-_HITS_PER_LIST = 1.5  # A list with more wanted items than this counts as several lists.
+# If users have more wanted items than this on average, proportionally fewer lists are made.
+_HITS_PER_LIST = 1.5
 # If last baskets would give fewer wanted items than this in all, a share of each user's latest
 # events is cut off instead.
 _FEW_WANTED = 8000
@@ -47,7 +48,7 @@ class Cut:
         Without periods, users are cut at different times, so the signals that need a common "now"
         are left out.
         """
-        nobody = self.held_out.histories.take(np.array([-1]))
+        nobody = self.held_out.histories.take(np.array([-1]))  # One empty history
         shortlists = Shortlists(self.signals, [self.members[name] for name in members], nobody)
         names = shortlists.signals_at(shortlists.candidates())
         return tuple(name for name in names if has_periods or not needs_a_clock(name))

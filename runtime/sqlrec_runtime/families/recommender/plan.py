@@ -87,7 +87,7 @@ class Plan:
         overhead = 1.5e-4 if name == "SASRec" else 2e-5
         vector_width = settings.get("rank") or settings.get("dim") or 0
         dense_seconds = items * (2e-9 + vector_width / 6e10)
-        # A graph filter multiplies by the matrix of all events so many times.
+        # How many times each graph filter multiplies by the matrix of all events
         graph_steps = {"ChebyCF": 14, "GraphFilter": 10 if settings.get("sharpen") else 2}
         graph_terms = graph_steps.get(name, 0) * (events + 2 * len(self._log.users))
         # A ridge regression adds a row of weights for each event, and keeps about 2**24 in all.

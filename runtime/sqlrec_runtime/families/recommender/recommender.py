@@ -8,8 +8,8 @@ It has three parts:
 
 `search.py` chooses the members. It keeps the trees only if they do better than each single model.
 
-A *copy* is the same model fitted on fewer events, only for its lists. A *refresh* fits a stored
-version's members on new events, and keeps its trees.
+A *copy* is the same model fitted on fewer events, whose lists become a ranker's training examples.
+A *refresh* fits a stored version's members on new events, and keeps its trees.
 """
 
 import json
@@ -64,7 +64,7 @@ _LEAST_REFIT_SHARE = 0.7  # A member is refitted only if this share of its first
 class Recommender(EventModel):
     """A fitted Recommender.
 
-    Members with a weight give signals to the trees or, if there are no trees, the scores
+    Members with a weight above 0 give signals to the trees or, if there are no trees, the scores
     themselves. Members of weight 0 serve only TO EMBED and SIMILAR.
     """
 

@@ -7,6 +7,8 @@ new trees with the members that are worth their cost.
 
 What is tried follows from the estimates of `plan.py`. The real time only ends work that would
 overrun train.seconds.
+
+*Links* are tables from each item to related items, which give some of the signals.
 """
 
 import time
@@ -50,9 +52,10 @@ _WORTH_A_SIGNAL = 0.45  # To have its scores read by the trees
 _WORTH_TUNING = 0.85  # To be tuned
 _MAY_WIN = 0.97  # To be tuned although there are trees and they do not read it
 _WORTH_A_NETWORK = 0.75  # What NextItem needs for SASRec to be tried, as a sign that order matters
-# If a user's own events on an item have this much importance, members add next to nothing.
+# If the signals of a user's own events on an item have more than this share of the trees' importance,
+# members add next to nothing.
 _DECIDED_BY_REPEATS = 0.35
-# Each trial is measured on so many held-out users for each second of train.seconds, and on at least
+# Each trial is measured on this many held-out users for each second of train.seconds, and on at least
 # _LEAST_TRIAL_USERS if there are that many.
 _TRIAL_USERS_PER_SECOND = 30
 _LEAST_TRIAL_USERS = 2000
@@ -125,7 +128,8 @@ class RecommenderSearch:
         can.
         """
         ranked = [self.best[name].members[0] for name in self.loop.ranked_kinds if name != TREES]
-        ranked.sort(key=lambda member: member.name == "SASRec")  # It takes long to fit again.
+        # SASRec goes last among the spares, since it takes long to fit again.
+        ranked.sort(key=lambda member: member.name == "SASRec")
         members = list(chosen.members)
         if not any(member.model.embedder for member in members):
             members += [replace(member, weight=0) for member in ranked if member.model.embedder][:1]
@@ -315,11 +319,11 @@ class RecommenderSearch:
     def _winner(self) -> str:
         """Returns the best model's name.
 
-        If no model hit any held-out item, a personal one is preferred.
+        If no model hit any held-out item, a single personal model is preferred.
         """
         names = sorted(self.loop.ranked_kinds, key=lambda name: -self.best[name].value)
         if not max(self.loop.merits.values()):
-            names.sort(key=lambda name: name in ("Popular", TREES))
+            names.sort(key=lambda name: name in ("Popular", TREES))  # Puts these two last.
         return names[0]
 
     def _best_rule(self) -> TrialResult:

@@ -21,7 +21,7 @@ from sqlrec_runtime.recommending.signals.signals import Signals
 # - alike: have similar attributes
 SIMILAR_BY = {"together": 1.0, "same_basket": 1.0, "near": 1.0, "alike": 0.5}
 
-_FOR_THE_HIGHEST = 10  # A member's highest likeness is looked for among so many most similar items.
+_FOR_THE_HIGHEST = 10  # A member's highest likeness is sought among this many similar items.
 
 
 @dataclass(frozen=True)

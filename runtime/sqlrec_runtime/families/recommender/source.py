@@ -5,7 +5,8 @@ the pipeline, which knows items by their places in an ItemIndex. That index may 
 model's items and hold new ones. A new item is scored through its lookalikes: the known items with
 the most similar attributes.
 
-A guest is a user without liked events. A key packs a query and an item into one integer.
+A guest is a user without liked events. A query asks for one user's list, and a key packs a query's
+number and an item into one integer.
 
 *Signals* are the trees' input features, *links* are tables of related items, and *members* are
 models inside the Recommender, such as its ALS.
@@ -39,7 +40,7 @@ _MOST_DEPTH = 500  # The most candidates that one link gives, however long the l
 _FEW_ITEMS = 300  # If no more items than this may be listed, all of them are candidates.
 _PAIRS_AT_A_TIME = 2**15  # The pairs of a user and an item that the trees score in one step
 _LOOKALIKES = 5  # The most lookalikes through which a new item is scored
-# A chance is raised by this share, times the item's share of sales, to break ties.
+# To break ties, a chance is multiplied by 1 + _TIE_BONUS * the item's share of sales.
 _TIE_BONUS = 1e-9
 
 
@@ -172,6 +173,7 @@ class TreeSource(Source):
         proposed = keys[0] if is_sorted else np.unique(np.concatenate(keys))
         # What sells now fills any list that would be short, whatever that user leaves out.
         is_listable = ~is_among(proposed, queries.left_out.pairs)
+        # A key's upper 32 bits are its query.
         counts = np.bincount(proposed[is_listable] >> 32, minlength=len(queries))
         short = np.flatnonzero(counts < max(n, _USUAL_LIST))
         if not len(short):

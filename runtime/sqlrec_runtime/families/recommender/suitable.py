@@ -29,7 +29,7 @@ from sqlrec_runtime.recommending.sources import LARGE_CATALOGUE
 from sqlrec_runtime.recommending.times import shortest_number
 from sqlrec_runtime.spec.models.event_models import MODELS_THAT_STORE_EVENTS
 
-# With more events than these, a graph filter takes tens of milliseconds for each list.
+# With more events than these limits, a graph filter takes tens of milliseconds for each list.
 _GRAPH_EVENTS = 2_000_000  # The most for ChebyCF. GraphFilter may have twice as many.
 _SHARPENED_EVENTS = 1_500_000  # The most with which GraphFilter's `sharpen` is tried
 # These are tried only if model.members names them, since ChebyCF and the signals do their work.

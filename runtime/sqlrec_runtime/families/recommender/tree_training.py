@@ -28,7 +28,7 @@ _LIST_BOUNDS = (2000, 40_000)
 _ROWS_PER_SECOND = 4000
 _ROW_BOUNDS = (50_000, 1_000_000)
 _MISS_BOUNDS = (12, 150)  # The lower and the upper limit on the average misses that a list keeps
-# The misses that are of use for each item that a list's user went on to take
+# About how many misses a list needs for each item that its user went on to take. More add little.
 _MISSES_PER_WANTED = 10
 _LEAST_HITS = 30  # With fewer hits among all examples, no trees are grown.
 

@@ -41,9 +41,9 @@ _PARAMETERS = {
 _STEP_BY_ROWS = ((300_000, 900_000), (0.05, 0.1))
 _MOST_ROUNDS = 200  # Each round grows one tree.
 _CHECKED_EVERY = 10  # The rounds between two checks of the held-out loss
-_PATIENCE = 2  # Growing stops after so many checks without a gain.
+_PATIENCE = 2  # Growing stops after this many checks without a gain.
 _LEAST_GAIN = 5e-4  # The smallest gain that counts, as a share of the loss at the first check
-_CHECKING_LISTS = 8  # One list in so many is held out to decide when to stop.
+_CHECKING_LISTS = 8  # One in this many lists is held out to decide when to stop.
 _ARRAYS = ("splits", "thresholds", "leaves")  # The fields of Trees that are saved as files
 
 

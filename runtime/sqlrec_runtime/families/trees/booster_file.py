@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from xgboost import Booster
 
 BOOSTER_FILE = "xgboost.json"
-_TREE_WEIGHTS = "weight_drop"
+_TREE_WEIGHTS = "weight_drop"  # The JSON key of the weights that the booster dart gives its trees
 
 
 def load_booster(stored: StoredModel) -> "Booster":
@@ -29,7 +29,7 @@ def portable(text: bytes) -> bytes:
     """Returns a booster's JSON with the weights of dart's trees where XGBoost 3.2 has them.
 
     All versions read them there. XGBoost 3.3 and 3.4 each write them in a place of their own.
-    Another version does not look there, and silently gives every tree a weight of 1.
+    Any other version misses them in that place, and silently gives every tree a weight of 1.
     """
     if _TREE_WEIGHTS.encode() not in text:
         return text

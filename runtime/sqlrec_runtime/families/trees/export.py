@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 _NOTES = [
     "`inputs` are the matrix's columns in order. NULL is missing.",
-    "A category's code is its index: 0 for NULL, 1 for any id not in `ids`, and from 2 those in `ids`. "
-    "In buckets, it is the bucket's number plus 1.",
+    "A category's index is 0 for NULL, 1 for any id not in `ids`, and from 2 those in `ids`. In "
+    "buckets, it is the bucket's number plus 1. A code is the index, but missing, not 0, for NULL.",
     "Indicators are a column for each index, missing where the row lacks it.",
 ]
 

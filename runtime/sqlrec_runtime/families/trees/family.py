@@ -26,6 +26,7 @@ class Trees(RowFamily):
         return training.settings.booster == "gblinear"
 
     def fit(self, training: Training, prepared: Prepared, refit_schedule: Any = None) -> Fitted:
+        # The schedule is the one that `fit_booster` returned: [{"updates": the number of rounds}].
         fixed_rounds = refit_schedule[0]["updates"] if refit_schedule else None
         return fit_booster(training, prepared, fixed_rounds)
 

@@ -63,7 +63,7 @@ class TreeScorer(Scorer):
 
     def score(self, batch: Batch) -> np.ndarray:
         matrix = matrix_of(self.encoder, batch)
-        with self._lock:  # A linear booster is not safe under threads, and each uses all cores.
+        with self._lock:  # A linear booster is not thread-safe, and any call uses all cores.
             margins = self.booster.predict(matrix, output_margin=True, strict_shape=True)
         return as_outputs(margins, self.objective.label.outputs)
 

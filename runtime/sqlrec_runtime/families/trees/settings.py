@@ -46,7 +46,7 @@ class TreeSettings(TrainSettings):
             "early_stopping_rounds": ("train.patience", self.train.patience),
             "num_class": ("model.n_classes", self.task.n_classes),
         }
-        if not self.tree_type.is_forest:  # A forest grows that many trees in each round.
+        if not self.tree_type.is_forest:  # A forest grows n_estimators trees in each round.
             winners["n_estimators"] = winners["n_trees"] = ("train.num_boost_round", rounds)
         overruled = {}
         for name, (winner, value) in winners.items():

@@ -102,8 +102,8 @@ def _set_heartbeat_timeout(member: Member, seconds: float) -> None:
     context.context().configure_coordination_service(
         service_type="standalone",
         service_leader=f"/job:{'chief' if 'chief' in hosts else 'worker'}/task:0",
-        # Four times `seconds`: half of the timeout may have passed when the peer stalls, and our own
-        # watchdog must fire first.
+        # Four times `seconds`: half of this timeout may already have passed when a peer stalls, and
+        # our own watchdog, which waits `seconds`, must fire first.
         heartbeat_timeout_in_ms=int(4000 * seconds),
         coordinated_jobs=jobs,
     )

@@ -30,7 +30,7 @@ _LAST_EVALUATION_SECONDS = 30.0  # How long the chief waits for the last metrics
 class ClusterTeam(NetworkTeam):
     """One process's view of its cluster. A cluster with a single worker uses this class itself."""
 
-    checkpoint_seconds = 60.0  # Among many processes, one fails sooner.
+    checkpoint_seconds = 60.0  # More often than alone, since any of many processes may fail
 
     def __init__(self, member: Member, settings: TrainSettings, place: str) -> None:
         self.member = member

@@ -53,6 +53,7 @@ def serve(member: Member, timeout: float) -> bool:
     chief_address = (member.hosts.get("chief") or member.hosts["worker"])[0]
     host, _, port = chief_address.rpartition(":")
     answered_at = probed_at = time.monotonic()
+    # `server` is always true. The variable only keeps the server alive while this waits.
     while server and not stop_file.exists():
         time.sleep(0.1)
         if time.monotonic() - probed_at > _PROBE_SECONDS:
@@ -113,8 +114,8 @@ class Coordinator(ClusterTeam):
     def make_room(self, table_bytes: int, may_shrink: bool = True) -> None:
         """With train.max_ps, asks for as many servers as tables of this size need.
 
-        It raises ReshapeRequest to have the cluster started again, or warns if no more servers can
-        be had.
+        It raises ReshapeRequest to have the cluster started again, or warns if the servers are full
+        and no more can be had. Without `may_shrink`, it never asks for fewer than there are.
         """
         options = self.settings.cluster
         shape = self.member.shape
@@ -175,7 +176,8 @@ class _QueueTrainer(GraphTrainer):
         self._queue = queue
         self._chunk: list[list[np.ndarray]] = []
         self._scheduled: deque[tf.distribute.coordinator.RemoteValue] = deque()
-        # The steps so far. Counting them on a server would lose some.
+        # The steps queued so far. The optimizers' own counters miss some, since several workers raise
+        # them at once, so `wait_for_steps` sets them to this.
         self._steps_done: int | None = None
         self._loss: float | None = None
         super().__init__(model, batch_size)

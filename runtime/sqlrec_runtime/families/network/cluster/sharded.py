@@ -15,7 +15,7 @@ _COPIED_BYTES = 4 * 2**20  # A smaller last segment grows by being copied, to ke
 
 
 class ShardedStorage:
-    """Row r is row r // n of server r % n.
+    """With n servers, the table's row r is row r // n of server r % n.
 
     Workers add their changes to the first `weights` numbers of a row, so that none is lost. They
     overwrite the slots: if two workers both subtracted a decay, a mean square could turn negative.

@@ -15,7 +15,7 @@ FULL = 0.8  # Above this, servers are added.
 
 
 def room_of(memory: int) -> float:
-    """Returns the bytes that a server with so much memory has for tables.
+    """Returns the bytes that a server has for tables, out of its `memory` bytes.
 
     The process itself takes SERVER_MIB, but counts for at most half. On one machine no limit is
     enforced, so `memory` may be less than the process really takes.

@@ -35,7 +35,7 @@ class BlockStorage:
         self._head = new_storage(
             rows, self._parts * (self._width + kind.linear), tf.float32, self._width + kind.linear
         )
-        # The last argument is the number of weights in a row, and these rows hold only positions.
+        # The last argument is the number of weights in a row. It is 0, as these hold only positions.
         self._places = new_storage(rows, kind.blocks - 1, tf.int32, 0)
         # The tail starts with only its two special rows.
         self._tail = new_storage(2, self._parts * self._width, tf.float32, self._width)

@@ -42,7 +42,7 @@ def initialize_new_rows(
                     _widen(rows, indexer, met, settings.for_column(field.feature), table)
             table.reset(rows[first_new:], random, getattr(field.feature, "initializer", None))
             if isinstance(indexer, Vocabulary) and first_new and indexer.fixed > RARE + 1:
-                # With several fallback buckets, a new id starts from the one that it has trained.
+                # If rare ids share several rows, a new id starts from the row that it used while rare.
                 ids = indexer.admitted.texts.slice(first_new - indexer.fixed)
                 table.copy_weights(rows[indexer.shared_index(ids)], rows[first_new:])
     return admitted
@@ -74,7 +74,8 @@ def evict(
 ) -> int:
     """Evicts the ids that the options call for, frees their rows, and returns how many went.
 
-    Rows that have not changed since the step `norms_checked_at` have passed evict_below_l2 before.
+    evict_below_l2 is tested only on rows used after the step `norms_checked_at`. The others passed
+    that test at an earlier eviction.
     """
     evicted = 0
     for layout, table in zip(network_layout.tables, tables, strict=True):

@@ -12,8 +12,8 @@ import tensorflow as tf
 from sqlrec_runtime.families.network.table_kinds import TrainedLayout
 from sqlrec_runtime.features.encoded import Indexes
 
-# With L2, a small table is updated whole in each step, as a dense trainer would. Small means at most
-# this many times the batch size, or at most this many rows.
+# With L2, a small table is updated whole in each step, as a dense trainer would. Small means that its
+# rows are at most _WHOLE_TABLE_BATCHES times the batch size, or at most _WHOLE_TABLE_ROWS.
 _WHOLE_TABLE_BATCHES = 32
 _WHOLE_TABLE_ROWS = 4096
 

@@ -34,7 +34,7 @@ TENSOR_OPS = SimpleNamespace(
     int32=lambda values: tf.cast(values, tf.int32),
 )
 
-# Nadam's schedule of momenta is computed for so many steps. By then their product is 0.
+# Nadam's schedule of momenta is computed for this many steps. By then their product is 0.
 _NADAM_STEPS = 2000
 _TINY = 1e-19  # The least divisor. The square of a smaller gradient is 0 in float32.
 

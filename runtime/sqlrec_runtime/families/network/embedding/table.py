@@ -62,7 +62,7 @@ class Table:
 
     def keep(self, rows: np.ndarray) -> None:
         """Frees all other rows, and numbers these from 0."""
-        self._storage.keep(np.append(rows, self.capacity).astype(np.int32))
+        self._storage.keep(np.append(rows, self.capacity).astype(np.int32))  # With the spare row
         self.capacity = len(rows)
         self.last_steps = self.last_steps[rows]
         self._watchers = []

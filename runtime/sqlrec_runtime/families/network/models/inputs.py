@@ -46,9 +46,11 @@ class Inputs(keras.layers.Layer):
     ) -> None:
         super().__init__(dtype="float32")
         self.layout = layout
+        # With towers, each column group is also given apart, as a side. Other models have no sides.
         self._sides = model.groups if model.sides else ()
         widths = sorted({table.kind.dim for table in layout.tables} - {0})
         self._dim = widths[0] if len(widths) == 1 else dim
+        # These group the fields by their embeddings' width. They are not the column groups.
         self._groups = tuple(_WidthGroup(layout, width) for width in widths)
         self.projections = [
             self.add_weight((len(group.names), group.width, self._dim), _projection(group.width))
@@ -169,6 +171,7 @@ class _WidthGroup:
         stored = [field for index in self.tables for field in layout.tables[index].fields]
         places = {field: place for place, field in enumerate(stored)}
         in_encoder_order = [field for field in layout.encoder.fields if field in places]
+        # The fields with one id come first, and then those with a list.
         fields = sorted(in_encoder_order, key=lambda field: field.feature.pooled)
         self.order = tuple(places[field] for field in fields)
         self.names = [field.name for field in fields]

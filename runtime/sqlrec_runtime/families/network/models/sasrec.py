@@ -1,7 +1,7 @@
 """The network of SASRec: a causal transformer over a user's items (Kang and McAuley, 2018).
 
-Attention knows how far apart two events are, rather than where each stands. So many short
-histories can share one row of a batch, and no step is spent on padding.
+Attention knows how far apart two events are, rather than where each stands. That lets several
+short histories share one row of a batch, so little work is spent on padding.
 """
 
 import keras

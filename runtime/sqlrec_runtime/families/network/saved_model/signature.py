@@ -31,7 +31,7 @@ MARKS: dict[str, tuple[str | float, str | float]] = {
     "float32": (np.nan, -np.inf),
     "float64": (np.nan, -np.inf),
 }
-_EXACT_DIGITS = 15  # A float64 holds any whole number of so many digits.
+_EXACT_DIGITS = 15  # A float64 holds any whole number of up to this many digits.
 # What a tensor holds where its dtype does not say. The texts go into the export's description.
 _MEANINGS = {
     "boolean": "0 or 1",

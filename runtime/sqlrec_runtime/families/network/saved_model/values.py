@@ -125,7 +125,10 @@ def calendar(microseconds: tf.Tensor) -> dict[str, tf.Tensor]:
 
 
 def _moment_texts(microseconds: tf.Tensor, meaning: str) -> tf.Tensor:
-    """Writes times or timestamps as text. A timestamp drops a zero fraction, and a time of midnight."""
+    """Writes times or timestamps as text.
+
+    A timestamp on a whole second has no fraction, and one at midnight is only its date.
+    """
 
     def joined(separator: str, *parts: tuple[tf.Tensor, int]) -> tf.Tensor:
         return tf.strings.join(

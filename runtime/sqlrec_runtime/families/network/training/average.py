@@ -12,11 +12,11 @@ import numpy as np
 from sqlrec_runtime.families.network.training.model import NeuralModel
 from sqlrec_runtime.features.encoded import Examples
 
-STEPS_PER_SAMPLE = 8  # The weights are added to the average once in so many steps.
+STEPS_PER_SAMPLE = 8  # The steps between two additions of the weights to the average
 # Of a large table, only the most used rows are averaged. The others gather little noise.
 _MAX_ROWS = 65_536
 _COUNTED_IDS = 2**21  # How many ids of the training data are counted to choose those rows
-_WHOLE_TABLE_ROWS = 4096  # A table of up to so many rows is averaged whole.
+_WHOLE_TABLE_ROWS = 4096  # A table of up to this many rows is averaged whole.
 
 
 class Average:

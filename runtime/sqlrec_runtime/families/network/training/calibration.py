@@ -9,10 +9,10 @@ import numpy as np
 from sqlrec_runtime.features.encoded import Examples
 from sqlrec_runtime.scoring.scorer import Scorer
 
-_ROWS_OF_A_CLASS = 8192  # At most so many rows of each class are scored.
+_ROWS_OF_A_CLASS = 8192  # At most this many rows of each class are scored.
 # A prior holds the shift near the expected one where the rows say little, as when they are separable.
 _PRIOR_PRECISION = 1.0
-# A warm start or a later online slice needs so many rows of each class. Fewer must not outvote what
+# A warm start or a later online slice needs this many rows of each class. Fewer must not outvote what
 # the model has seen before.
 _LEAST_NEW_ROWS = 25
 _MAX_CORRECTION = 10  # The search covers this much on each side of the expected shift.

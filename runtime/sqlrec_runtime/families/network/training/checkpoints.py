@@ -35,7 +35,7 @@ from sqlrec_runtime.spec.options.shared import TrainOptions
 from sqlrec_runtime.store.arrays import packed, unpacked
 from sqlrec_runtime.store.blobs import Blobs
 
-_LONGEST_CHAIN = 16  # After so many checkpoints, the next is a full one.
+_LONGEST_CHAIN = 16  # After this many checkpoints in a chain, the next is a full one.
 _UNREADABLE = (ValueError, KeyError, EOFError, zipfile.BadZipFile)  # What a damaged file raises
 
 
@@ -138,9 +138,9 @@ class Checkpoints:
     def _load(self, step: int, best: Snapshot | None, average: Average | None) -> None:
         for link, name in self._needed(step):
             arrays = self._read(link, name)
-            kind, *place = name.split("-")
+            kind, *numbers = name.split("-")  # The table's number and the file's, if it has rows
             if kind == "rows":
-                table = self._tables[int(place[0])]
+                table = self._tables[int(numbers[0])]
                 rows, values, steps = arrays
                 table.write(rows, values)
                 table.last_steps[rows] = steps
@@ -150,8 +150,8 @@ class Checkpoints:
             elif kind == "average":
                 if average is not None:
                     average.state = arrays
-            elif best is not None and place:  # Rows in which the best state differs
-                best.set_rows(int(place[0]), *arrays)
+            elif best is not None and numbers:  # Rows in which the best state differs
+                best.set_rows(int(numbers[0]), *arrays)
             elif best is not None:  # The best dense state, which comes before those rows
                 best.take()
                 best.dense = arrays

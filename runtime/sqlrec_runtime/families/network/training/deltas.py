@@ -26,7 +26,7 @@ from sqlrec_runtime.store.upload import Upload
 
 _MAX_LAYERS = 32  # A save that would make more layers writes a new base.
 _MAX_OVERHEAD = 1.5  # All layers together may be this many times as large as a new base.
-_PENDING_PER_ROW = 10  # So many pending ids take about the space of one row.
+_PENDING_PER_ROW = 10  # This many pending ids take about the space of one row.
 
 
 def save_layer(
@@ -66,7 +66,7 @@ def _whole_size(layout: Layout[TableKind]) -> int:
 
 
 def _size(encoder: Encoder, since_run: int, rows: int) -> int:
-    """Returns the size of a layer with so many rows, and the pending ids met after `since_run`."""
+    """Returns the size of a layer with `rows` rows and the pending ids met after `since_run`."""
     pending_count = 0
     for _, vocabulary in encoder.vocabularies():
         pending = vocabulary.pending

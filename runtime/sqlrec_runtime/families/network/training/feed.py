@@ -3,7 +3,7 @@
 A batch depends only on the seed, the number of the run (a training or an online slice) and its step
 number, so a resumed training, and every worker of a cluster, gets the same batches. Each batch
 comes with a `Lookup` for each embedding table, which lists the table rows that it uses. `Feed.rows`
-and `Examples.rows` are rows of the data instead.
+and `Examples.rows` are about rows of the data instead: their count, and their numbers.
 """
 
 import math

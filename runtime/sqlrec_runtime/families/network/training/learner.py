@@ -67,7 +67,7 @@ from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.validation_policy import validation_policy
 
-_PROBED_ROWS = 1024  # So many training rows are scored after the last step, to check the weights.
+_PROBED_ROWS = 1024  # This many training rows are scored after the last step, to check the weights.
 
 
 def set_up(settings: TrainSettings, label: Label) -> None:
@@ -109,7 +109,7 @@ class Learner:
     """Holds a network with its tables and optimizers, from one run to the next.
 
     In a warm start, `chunks` say which ids each of the base's table files holds. In online
-    training, `job` is the number of slices and the rows in each.
+    training, `job` is the number of slices, and the typical number of rows in a slice.
     """
 
     def __init__(

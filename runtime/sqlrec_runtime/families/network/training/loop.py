@@ -29,9 +29,9 @@ from sqlrec_runtime.recommending.encoded_rows import measure_towers
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.spec.events import Validated
 
-_CHECKED_ROWS = 50_000  # A check uses at most so many validation rows.
-_CHECKED_SCORES = 2**29  # For retrieval, it scores at most so many pairs of a user and an item.
-_LOSS_MEMORY = 50  # The training loss that is shown is an average over about so many steps.
+_CHECKED_ROWS = 50_000  # A check uses at most this many validation rows.
+_CHECKED_SCORES = 2**29  # For retrieval, it scores at most this many pairs of a user and an item.
+_LOSS_MEMORY = 50  # The training loss that is shown is an average over about this many steps.
 
 
 class Loop:
@@ -70,7 +70,7 @@ class Loop:
         self._hands_over = True
 
     def stop_with(self, ending: Exception) -> None:
-        """Makes the loop raise this exception after the current step, once a checkpoint holds that."""
+        """Makes the loop write a checkpoint after the current step, and then raise this exception."""
         self._ending = ending
 
     def run(self) -> None:

@@ -22,9 +22,8 @@ from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.options.shared import TrainOptions
 
-# TensorBoard gets the loss, and histograms of the activations, once in so many steps.
-_BOARD_STEPS = 10
-_HISTOGRAM_STEPS = 100
+_BOARD_STEPS = 10  # The steps between two losses that TensorBoard gets
+_HISTOGRAM_STEPS = 100  # The steps between two histograms of the activations
 
 
 class Observer:

@@ -15,7 +15,7 @@ from sqlrec_runtime.store.upload import Upload
 
 
 class OnlineNetwork:
-    """The learner for a job of so many `slices`, of about so many `rows` each."""
+    """The learner for a job of `slices` slices, each of about `rows` rows."""
 
     def __init__(self, family: RowFamily, training: Training, slices: int, rows: int) -> None:
         self._family = family

@@ -72,8 +72,8 @@ def plan_run(
     if plan.patience is not None and not has_validation:
         if replay is None:
             return plan.without_validation()
-        # Where ids turn over, learning them does not help on the latest rows, so the first fit
-        # stops soon. The saved model must still meet every row.
+        # Where new ids keep replacing old ones, learning the old does not help on the latest rows, so
+        # the first fit stops soon. The saved model must still meet every row.
         is_split_by_time = validation_policy(settings).latest_by is not None
         least_steps = steps_per_epoch if is_split_by_time and not start_has_seen_all else 0
         stretch = steps_per_epoch / replay.steps_per_epoch

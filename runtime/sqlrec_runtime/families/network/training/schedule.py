@@ -15,7 +15,7 @@ from sqlrec_runtime.spec.options.shared import TrainOptions
 _CHECKS_PER_EPOCH = 4  # The aim, within _CHECK_RANGE
 _CHECK_RANGE = (32, 512)  # The least and the most steps between two checks
 _PATIENCE = 4  # The default of train.patience
-# A run that only early stopping ends is limited to the longer of these two.
+# A run with neither train.epoch nor train.max_steps is limited to the longer of these two.
 _MAX_EPOCHS = 100
 _MIN_STEP_LIMIT = 4_000
 _STEPS_WITHOUT_VALIDATION = 50  # The length of such a run if it has no rows to validate on
@@ -38,7 +38,8 @@ class Plan:
     deadline: float = math.inf  # On the clock of time.monotonic
     # Check before the first step, since fitted or stored first weights may be the best.
     checks_first: bool = False
-    # Check often at first. After a fitted start that has seen all rows, little may be left to learn.
+    # Check often at first, and ever less often. This is not about the rate, as Verdict.SLOW_DOWN is.
+    # After a fitted start that has seen all rows, little may be left to learn.
     checks_slow_down: bool = False
     averages: bool = False  # Checks measure the average of the weights, and it is what is kept.
 
@@ -63,7 +64,8 @@ class Plan:
         """Whether a check follows this step."""
         every = self.check_every
         if self.checks_slow_down:
-            # An eighth to a quarter of the steps so far, so patience lasts about as long again.
+            # The interval is an eighth to a quarter of the steps so far. So the default patience
+            # lasts about as long as the training has run.
             every = min(max(2 ** (step.bit_length() - 3), _CHECK_RANGE[0]), _CHECK_RANGE[1])
         return step % every == 0 or step == self.steps
 

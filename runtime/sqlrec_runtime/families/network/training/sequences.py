@@ -1,6 +1,6 @@
 """Trains SASRec, a transformer that predicts a user's next item from their earlier events.
 
-Many users' histories are packed into each row of a batch, so no step is spent on padding. The loss
+Many users' histories are packed into each row of a batch, so little work is spent on padding. The loss
 is a softmax over all items, or over a sample of them that is drawn by popularity. An item's vector
 is its own embedding plus those of its attributes. A basket is a user's events with the same time.
 The network is in models/sasrec.py, and the stored model in ../sequences.py.
@@ -35,14 +35,14 @@ from sqlrec_runtime.spec.events import Notice, Validated
 
 _EPOCHS_UNVALIDATED = 20  # The default number of epochs without held-out events
 _MAX_EPOCHS = 200  # The default limit with them
-_PATIENCE = 3  # By default, training stops after so many validations without a gain.
-_CHECKED_SCORES = 2**26  # A validation scores about so many pairs of a user and an item,
-_LEAST_CHECKED_USERS = 1000  # but at least so many users.
+_PATIENCE = 3  # By default, training stops after this many validations without a gain.
+_CHECKED_SCORES = 2**26  # A validation scores about this many pairs of a user and an item,
+_LEAST_CHECKED_USERS = 1000  # but at least this many users.
 _CHECKED_BY = "ndcg@50"  # The metric that decides early stopping
 _EPOCHS_BETWEEN_CHECKS = 2
-_STEPS_BEFORE_CHECKS = 100  # Only the last epoch is validated before so many steps.
-_ATTRIBUTES = 16  # Only so many of an item's attributes count: those of the largest weight.
-_XLA_FROM_STEPS = 300  # A training that expects so many steps repays compiling with XLA.
+_STEPS_BEFORE_CHECKS = 100  # Before this many steps, an epoch is validated only if it is the last.
+_ATTRIBUTES = 16  # Only this many of an item's attributes count: those of the largest weight.
+_XLA_FROM_STEPS = 300  # A training that expects at least this many steps repays compiling with XLA.
 
 
 @dataclass(frozen=True)
@@ -217,6 +217,7 @@ class _Trainer:
         return SASRec(vectors, np.frombuffer(graph, np.uint8), self._width, epochs, self.steps)
 
     def _last_vector(self, vectors: tf.Tensor, is_event: tf.Tensor) -> tf.Tensor:
+        # The mask serves as `owners`: the padding is one owner, and the real events are another.
         return self._scoring(vectors, is_event)[:, -1]
 
     def _vectors(self, table: tf.Tensor, items: tf.Tensor) -> tf.Tensor:

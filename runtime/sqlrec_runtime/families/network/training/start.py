@@ -95,7 +95,8 @@ def apply_start(model: NeuralModel, start: Start) -> None:
     for field in model.encoder.fields:
         table = model.tables[model.layout.table_of[field]]
         rows = model.layout.rows_of(field)
-        sides = {}  # By dimension, this field's values in the factors that it is part of
+        # A factor has a side for each of its two fields, with a value for each of that field's ids.
+        sides = {}  # This field's sides, by the dimension that their factor takes
         for dimension, (pair, *both_sides) in enumerate(start.factors):
             for place, side in zip(pair, both_sides, strict=True):
                 if place == places.get(field):

@@ -24,9 +24,8 @@ from sqlrec_runtime.families.network.training.model import NeuralModel
 from sqlrec_runtime.families.network.training.optimizers import dense_optimizer
 
 Tensors = list[tf.Tensor]
-# XLA is not used from so many weights in bfloat16, or from so many draws for dropout in one step.
-_MANY_WEIGHTS = 2**18
-_MANY_DRAWS = 2**16
+_MANY_WEIGHTS = 2**18  # In one process, a bfloat16 model with at least this many does without XLA.
+_MANY_DRAWS = 2**16  # So does any step that draws at least this many random numbers for dropout.
 
 
 class Trainer(ABC):

@@ -105,7 +105,7 @@ def load_rows(
 
 
 def _stored_columns(table: Table, blocks: int) -> slice | np.ndarray:
-    """Returns the columns of a row's weights that an id with so many blocks really has."""
+    """Returns the columns of a row's weights that an id with this number of blocks really has."""
     kind = table.kind
     if blocks == kind.blocks:
         return slice(None)
@@ -126,7 +126,7 @@ def _all_chunks(
 def _by_blocks(
     layout: Layout[TableKind], table: Table, parts: list[FieldRows]
 ) -> Iterator[tuple[int, list[FieldRows]]]:
-    """Yields each number of blocks, largest first, with the rows that have so many."""
+    """Yields each number of blocks, largest first, with the rows that have that number."""
     if table.blocks is None:
         yield 1, parts
         return
