@@ -111,7 +111,7 @@ def count_of(number: int, noun: str) -> str:
 
 
 def with_article(name: str) -> str:
-    """Puts 'a' or 'an' before a name. Names such as FM and XGBoost are spoken as letters."""
+    """Puts 'a' or 'an' before a name, by its sound: an FM, an XGBoost, but a UserKNN."""
     starts_with_vowel = name.upper().startswith((*"AEIO", "FM", "XG", "XD", "MM"))
     return f"an {name}" if starts_with_vowel else f"a {name}"
 

@@ -30,7 +30,10 @@ def resident_memory() -> int:
 
 
 def free_memory() -> int:
-    """Returns what this process may still take: its limit less its use, if the machine has that."""
+    """Returns what this process may still take.
+
+    That is its limit less its use, or the machine's available memory if that is lower.
+    """
     free = memory_limit() - resident_memory()
     with suppress(OSError):
         available = Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0]

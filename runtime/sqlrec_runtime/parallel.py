@@ -16,7 +16,8 @@ CORES = os.cpu_count() or 1
 # The count of threads that Arrow, BLAS and XGBoost go by. Spark sets it for each of its tasks.
 _ASKED = os.environ.get("OMP_NUM_THREADS", "")
 _MAX_THREADS = 4
-# How many threads `in_order` uses by default: as asked, or else one for each core, up to the limit
+# How many threads `in_order` uses by default: as asked, or else one for each core. Either way, it
+# is at most _MAX_THREADS.
 THREADS = min(int(_ASKED) if _ASKED.isdecimal() and int(_ASKED) else CORES, _MAX_THREADS)
 
 

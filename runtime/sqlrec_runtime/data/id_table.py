@@ -49,8 +49,8 @@ class IdTable:
         """Builds the table of the distinct ids in `rows`, and returns it with each row's number.
 
         `names` are the id's columns. `others` are further columns to keep, which are taken from
-        each id's last row. A NULL id gets UNKNOWN. The ids are numbered in sorted order, so the
-        order of the rows does not affect the numbers.
+        each id's last row. A row that is NULL in all of `names` gets UNKNOWN. The ids are numbered
+        in sorted order, so the order of the rows does not affect the numbers.
         """
         keys, codes = np.unique(fingerprints(rows, names, id_rule), return_inverse=True)
         last_rows = np.empty(len(keys), np.int64)
@@ -90,7 +90,7 @@ class IdTable:
         If the second try gives several rows one number, only an exact match keeps it.
         """
         numbers = self.numbers(rows)
-        from_zero = numbers - UNKNOWN
+        from_zero = numbers - UNKNOWN  # np.bincount takes no negative numbers.
         is_shared = np.bincount(from_zero)[from_zero] > 1
         doubtful = np.flatnonzero(is_shared & (numbers != UNKNOWN))
         if len(doubtful) and self.id_rule == ID_RULE:
@@ -121,7 +121,10 @@ class IdTable:
         return numbers
 
     def filter(self, is_kept: np.ndarray) -> tuple["IdTable", np.ndarray]:
-        """Returns the table of the ids that the mask keeps, and their new numbers by old number."""
+        """Returns the table of the ids that the mask keeps, and their new numbers by old number.
+
+        The new number of an id that is not kept has no meaning.
+        """
         new_numbers = np.cumsum(is_kept, dtype=np.int32) - 1
         keys, old_numbers = self.index[:, is_kept[self.index[1]]]
         index = np.stack([keys, new_numbers[old_numbers].astype(np.uint64)])
@@ -175,6 +178,7 @@ def _plain_ids(column: pa.ChunkedArray, id_rule: int) -> list[str] | None:
 
 
 def holds_text(column: pa.Array) -> bool:
+    """Whether the column's values are text, even if it is dictionary-encoded."""
     return is_text(plain(column[:0]).type)
 
 

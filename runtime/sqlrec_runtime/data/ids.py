@@ -71,7 +71,10 @@ def loose_forms(texts: pa.Array) -> pa.Array:
 
 
 def canonical_ids(array: pa.Array) -> pa.Array:
-    """One text for all spellings of a value, such as 'yes', 'true' and 1. It merges distinct ids."""
+    """Converts each value to its canonical form, so that 'yes', 'true' and 1 all become '1'.
+
+    Values that are different ids as written may thus get the same text.
+    """
     is_settled = pa.types.is_integer(array.type) or pa.types.is_boolean(array.type)
     return spelled_ids(array) if is_settled else rewritten(spelled_ids(array), REWRITES)
 

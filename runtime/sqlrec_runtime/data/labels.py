@@ -90,8 +90,8 @@ class Targets:
 def item_labels(items: np.ndarray, positive: np.ndarray) -> np.ndarray:
     """The labels of retrieval, with shape (rows, 2). Rows that are not `positive` get NaN.
 
-    The columns are the item's number among these rows, and the logarithm of its share of the
-    positive rows.
+    The columns are the item's number among the positive rows, and the logarithm of its share of
+    those rows. The numbers wrap around at _EXACT_FLOATS, so that a float32 holds them.
     """
     _, codes, counts = np.unique(items[positive], return_inverse=True, return_counts=True)
     labels = np.full((len(items), 2), np.nan, np.float32)
@@ -157,7 +157,11 @@ def read_codes(dataset: Dataset, column: str) -> tuple[np.ndarray, pa.Array]:
 
 
 def encode_label(label: Label, array: pa.Array) -> np.ndarray:
-    """Converts one label's column to floats: class indexes or values, with NaN where missing."""
+    """Converts one label's column to floats: class indexes or values, with NaN where missing.
+
+    A rating with a threshold (`at_least`) instead becomes 1 if it is liked, and 0 if it is not or
+    is missing.
+    """
     if label.at_least is not None:
         return (floats(array) >= label.at_least).astype(np.float32)
     if label.task == "regression":

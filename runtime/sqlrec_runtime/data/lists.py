@@ -44,7 +44,8 @@ def weighted_items(array: pa.Array, ids: Ids, is_known: IsKnown | None = None) -
         return _entries(array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
     if is_list(kind) and _is_entry(kind.value_type):
         return _entries(array)
-    if _is_written(kind) and (ids.quotes or ids.trained_on_lists):
+    # Text that a model of format 1 or 2 was trained on lacks `quotes`, and keeps its simpler split.
+    if _is_text_or_bytes(kind) and (ids.quotes or ids.trained_on_lists):
         lists = _split(_as_text(array), ids, is_known)
     else:
         lists = Lists(*flatten(array, ids.delimiter))
@@ -64,7 +65,7 @@ def _words(array: pa.Array) -> Lists:
     return Lists(*split_words(array if is_text(array.type) else spelled_ids(array)))
 
 
-def _is_written(kind: pa.DataType) -> bool:
+def _is_text_or_bytes(kind: pa.DataType) -> bool:
     return is_text(kind) or is_bytes(kind)
 
 

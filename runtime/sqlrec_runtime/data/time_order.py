@@ -136,7 +136,7 @@ def _label_ranks(column: str, labels: pa.Array) -> np.ndarray:
     padded = pc.replace_substring_regex(labels, r"(\d+)", r"00000000000000000000\1")
     ranks = _ranks(pc.replace_substring_regex(padded, r"0*(\d{20})", r"\1"))
     known = labels.drop_null()
-    if len(known) < 2 or _count_up(known):
+    if len(known) < 2 or _numbers_give_order(known):
         return ranks
     calendar = known.filter(pc.match_substring_regex(known, _CALENDAR_TEXT))
     if len(calendar):
@@ -146,8 +146,12 @@ def _label_ranks(column: str, labels: pa.Array) -> np.ndarray:
     return ranks
 
 
-def _count_up(labels: pa.Array) -> bool:
-    """Whether the labels differ only in one number, or in numbers that run from large units down."""
+def _numbers_give_order(labels: pa.Array) -> bool:
+    """Whether the labels' numbers surely give their order in time.
+
+    They do if the labels differ only in one number, as week9 and week10 do, or in numbers that run
+    from large units down.
+    """
     if len(pc.unique(pc.replace_substring_regex(labels, r"\d+", "0"))) > 1:
         return False
     if re.match(r"\D*\d{4}|\d\d?:[\d:.]+$", labels[0].as_py()):  # 2026-Q1, or 9:30

@@ -37,7 +37,8 @@ class Explainer:
         # Of several classes the predicted one is explained, and of a vector its mean.
         output_weights = np.full(outputs.shape, 1 / outputs.shape[1])
         first, first_outputs = model.objective.parts[0]  # Of several labels, the first
-        if first.label.task in ("multiclass", "clusters") or first is not model.objective:
+        has_several_labels = first is not model.objective
+        if first.label.task in ("multiclass", "clusters") or has_several_labels:
             output_weights = np.eye(outputs.shape[1])[outputs[:, first_outputs].argmax(axis=1)]
         if isinstance(model, KnowsContributions):
             return np.einsum("roc,ro->rc", model.contributions(data), output_weights)

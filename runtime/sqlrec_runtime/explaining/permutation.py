@@ -8,7 +8,8 @@ from sqlrec_runtime.features.kinds.base import Columns
 from sqlrec_runtime.reporting import Meter
 from sqlrec_runtime.scoring.scorer import Scorer
 
-_ENOUGH_ROWS = 20_000  # A column is shuffled repeatedly, until about so many rows have been scored.
+# A column is shuffled repeatedly, until about this many rows have been scored.
+_ENOUGH_ROWS = 20_000
 _REPEATS = (1, 10)  # The fewest and the most shuffles of a column
 
 
@@ -25,7 +26,8 @@ def permutation_importance(
     rows = np.arange(count)
     parts = encoder.parts(columns, Tally())
 
-    def scores(changed: Parts) -> np.ndarray:
+    def measured(changed: Parts) -> np.ndarray:
+        """Each row's loss in the label's units, or without labels its raw score."""
         data = Encoded.of(encoder.assemble(parts | changed, count))
         if labels is None:
             return objective.raw_scores(model.outputs(data))
@@ -33,7 +35,7 @@ def permutation_importance(
             loss=1.0
         )
 
-    intact = scores({})
+    intact = measured({})
     random = np.random.default_rng(0)
     orders = [random.permutation(count) for _ in range(np.clip(_ENOUGH_ROWS // count, *_REPEATS))]
     importance = np.zeros(len(encoder.columns))
@@ -41,7 +43,7 @@ def permutation_importance(
     for index, name in enumerate(encoder.columns):
         for order in orders:
             shuffled = {**columns, name: columns[name].take(order)}
-            change = scores(encoder.parts(shuffled, Tally(), encoder.readers_of(name))) - intact
+            change = measured(encoder.parts(shuffled, Tally(), encoder.readers_of(name))) - intact
             importance[index] += (np.abs(change) if labels is None else change).mean() / len(orders)
             meter.advance(count)
     return importance

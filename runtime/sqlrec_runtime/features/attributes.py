@@ -23,7 +23,7 @@ from sqlrec_runtime.spec.values.names import ColumnNames
 
 # A number gets a coarse and a fine bin, so close numbers share both, and less close ones only one.
 _BINS = (4, 16)
-_MAX_DIRECTIONS = 64  # A vector keeps at most so many principal axes.
+_MAX_DIRECTIONS = 64  # A vector keeps at most this many principal axes.
 
 _Encode = Callable[[pa.Array], sparse.csr_array]
 

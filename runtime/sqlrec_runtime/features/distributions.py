@@ -27,7 +27,7 @@ from sqlrec_runtime.spec.columns import Bins, Feature, Ids, Number
 _NUMBER_BINS = 10  # The most quantile bins of a numeric column
 COMMON_SHARE = 0.01  # An id with at least this share of the rows has a bin to itself.
 _PASSING_SHARE = 0.02  # Ids with a smaller share of the rows may come and go, as customers do.
-_MOST_LATE_IDS = 5000  # At most so many ids are sampled to estimate the share of new ones.
+_MOST_LATE_IDS = 5000  # At most this many ids are sampled to estimate the share of new ones.
 _VALUES_PER_BIN = 8  # A column with few values gets fewer bins, so that each holds about this many.
 OTHER, UNSEEN, NULL = -3, -2, -1  # The last three bins of every histogram, counted from its end
 
@@ -192,13 +192,13 @@ def describe(
     new_shares = _new_shares(id_sources, rows, timeline) if timeline else {}
     distributions = {}
     for column, source in sources.items():
-        values, places = values_of(column, source, rows[column])
+        values, value_rows = values_of(column, source, rows[column])
         if source is None:
             distributions[column] = presence(values)
         elif isinstance(source, Number):
             distributions[column] = Distribution.of(values)
         else:
-            times = timeline.times[places] if timeline else None
+            times = timeline.times[value_rows] if timeline else None
             of_ids = Distribution.of(values, spare(column, values), times=times)
             distributions[column] = of_ids.model_copy(update={"new_share": new_shares.get(column)})
     return distributions
@@ -249,6 +249,7 @@ def spare_of(encoder: Encoder) -> Spare:
 
     def spare(column: str, ids: pa.Array) -> np.ndarray | None:
         indexer = indexers.get(column)
+        # An indexer with no shared index, such as a hashing one, cannot tell that an id is unseen.
         if indexer is None or indexer.first_shared == indexer.fixed:
             return None
         indexes = indexer.index(ids)

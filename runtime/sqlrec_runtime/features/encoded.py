@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from sqlrec_runtime.data.labels import Targets
 
-_TRANSPOSED_AT_A_TIME = 2048  # So many examples stay in the processor's cache.
+_TRANSPOSED_AT_A_TIME = 2048  # This many examples stay in the processor's cache.
 
 
 class Indexes(NamedTuple):

@@ -195,7 +195,7 @@ def _indexes(field: Field, columns: Columns, tally: Tally) -> Items:
         is_shared = (indexes >= indexer.first_shared) & (indexes < indexer.fixed)
         unseen_count = int(np.count_nonzero(is_shared))
         tally.unseen[field.name] += unseen_count
-        is_mostly_unseen = unseen_count > np.count_nonzero(indexes) / 2
+        is_mostly_unseen = unseen_count > np.count_nonzero(indexes) / 2  # NULLs do not count.
         if is_mostly_unseen and field.name not in tally.strangers:
             category = field.feature.category
             values = indexer.values(category, columns[category.column]).values

@@ -1,7 +1,8 @@
 """A set of text ids with their counts, in flat arrays. Vocabularies are built on it.
 
 An id's number is its position in those arrays. A hash table with linear probing finds the numbers
-of many ids at once, so a lookup or a change costs the same however many ids there are.
+of many ids at once, so a lookup or a change costs the same however many ids there are. A place is
+the position of a slot in that table.
 """
 
 import threading
@@ -182,19 +183,19 @@ class IdSet:
         return numbers
 
     def _is_live_and_same(
-        self, numbers: np.ndarray, ids: pa.Array, places: np.ndarray
+        self, numbers: np.ndarray, ids: pa.Array, positions: np.ndarray
     ) -> np.ndarray:
-        """Whether each of `numbers` is a live id, and equals the one of `ids` at `places`.
+        """Whether each of `numbers` is a live id, and equals the one of `ids` at `positions`.
 
         Their hashes are known to be equal. That proves equal texts only if they have the same
         length and fit into one word.
         """
         offsets = self._offsets.values
-        lengths = pc.binary_length(ids).fill_null(-1).to_numpy()[places]
+        lengths = pc.binary_length(ids).fill_null(-1).to_numpy()[positions]
         same = offsets[numbers + 1] - offsets[numbers] == lengths
         longer = np.flatnonzero(same & (lengths > _WORD))
         if longer.size:
-            equal = pc.equal(self.texts.take(numbers[longer]), ids.take(places[longer]))
+            equal = pc.equal(self.texts.take(numbers[longer]), ids.take(positions[longer]))
             same[longer] = equal.to_numpy(zero_copy_only=False)
         return same if len(self) == self.size else same & (self.counts[numbers] != 0)
 

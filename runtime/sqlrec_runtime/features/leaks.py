@@ -15,7 +15,7 @@ from sqlrec_runtime.spec.columns import Label, spelled
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists.rules import is_first_stage_column
 
-_SEARCHED_ROWS = 1_000_000  # The sample is taken from the first so many rows, which are shuffled.
+_SEARCHED_ROWS = 1_000_000  # The sample is taken from this many of the shuffled rows.
 _SAMPLE = 2000  # The most rows that are examined for a leak
 _LEAST_ROWS = 100  # With fewer, no leak is looked for.
 _EXPLAINED = 0.97  # A column that explains this share of the label's variance is a leak.

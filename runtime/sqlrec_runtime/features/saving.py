@@ -141,6 +141,7 @@ def load_keys(stored: StoredModel, encoder: Encoder) -> Chunks:
     fields = {field.name: field for field in encoder.fields}
     chunks: Chunks = {}
     layered = [file for file in stored.files("tables/") if file.endswith(".arrow")]
+    # By layer, and within a layer the file of removed ids first, since False sorts before True
     layered.sort(key=lambda file: (file[: len("tables/000")], "removed" not in file))
     for file in layered + stored.files(_VOCABULARIES):
         for keys in pa.ipc.open_stream(stored.read(file)):

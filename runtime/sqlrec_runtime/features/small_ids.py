@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict
 from sqlrec_runtime.data.ids import canonical_ids, distinct_ids, hash_buckets
 
 BUCKETS = 64  # The histogram's number of hash buckets
-_PERIODS = 10  # The rows are cut into so many periods of time, to estimate the burst.
+_PERIODS = 10  # The rows are cut into this many periods of time, to estimate the burst.
 # The bounds on the estimated share of later rows that have new ids.
 # Counts cannot show every newcomer, and an uneven but closed set of ids can look like newcomers.
 LEAST_NEW_SHARE = 0.1

@@ -74,6 +74,7 @@ def fit(
     sampler.apply()
     encoder.rebuild_scalars()
     table = pa.concat_tables(typical)
+    # `table` is in the data set's order. The ranks restore the shuffled order of `typical_rows`.
     ranks = np.argsort(np.argsort(typical_rows))
     random = np.random.default_rng(0)
     return pa.table(

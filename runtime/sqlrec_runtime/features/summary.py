@@ -54,7 +54,7 @@ def _kind(numbers: list[Number], fields: list[Field]) -> str:
         category = field.feature.category
         if isinstance(category, Calendar):
             calendar_parts.append(category.part)
-        elif isinstance(category, Bins) and numbers:
+        elif isinstance(category, Bins) and numbers:  # A number's own bins are not named apart.
             kinds.append("number")
         elif field.length:
             kinds.append(f"sequence of {field.length}")

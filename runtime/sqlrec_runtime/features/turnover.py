@@ -47,7 +47,7 @@ class Timeline:
             return None
         labelled = part.targets.labelled()
         is_early = np.zeros(len(times), bool)
-        is_early[labelled] = ~(times[labelled] > cut)
+        is_early[labelled] = ~(times[labelled] > cut)  # A row without a time counts as early.
         return cls(times[sampled], cut, partial(_chosen_rows, part.dataset, is_early))
 
 

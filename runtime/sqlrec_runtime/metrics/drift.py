@@ -12,9 +12,10 @@ _LEAST_SHARE = 1e-4  # Stands in for an empty bin, whose logarithm has no value.
 _CHANCE = 1e-5
 _FEWEST_DRAWS = 50  # However bursty, this many rows count in full, or a collapse could not show.
 _DRAWS_PER_BUCKET = 20  # With fewer, chance alone would give a high PSI.
-# Halving stops at so many buckets. With under 2 draws for each, all become one.
+# `as_draws` halves the number of buckets down to this. If there are then under 2 draws for each
+# bucket, it merges them all into one.
 _FEWEST_BUCKETS = 8
-_DEVIATIONS = 3  # By so many standard deviations, a count may exceed its expectation.
+_DEVIATIONS = 3  # A count may exceed its expectation by this many standard deviations.
 
 
 def psi(trained: np.ndarray, observed: np.ndarray) -> float:

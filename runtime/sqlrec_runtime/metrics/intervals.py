@@ -28,7 +28,7 @@ def interval(measure: Reweighed, units: int, rows: int) -> tuple[float, float]:
 
     The units have `rows` rows in all, which sets the cost.
 
-    Raises an Error if there are fewer than two rows, or two groups of rows, to estimate it from.
+    Raises an Error if there are fewer than two units.
     """
     if units < 2:
         raise Error(

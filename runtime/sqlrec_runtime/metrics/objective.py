@@ -48,7 +48,8 @@ class Objective:
     ) -> "Objective":
         """Returns the objective that the options ask for.
 
-        If `scaled`, a regression's label is scaled.
+        If `scaled`, a regression's label is standardized. Under a loss of relative errors it is
+        instead divided by its mean, and the model outputs a logarithm.
 
         Raises an Error if a label is negative and the loss cannot take that.
         """
@@ -82,6 +83,7 @@ class Objective:
             return np.zeros(1)
         if self.label.task == "regression":
             means = np.average(self.targets(training.labels), axis=0, weights=training.weights)
+            # Under a link the output starts at 0, which after `fit` stands for the labels' mean.
             return np.reshape(means * (self.link == "identity"), self.label.size)
         classes = len(self.label.classes)
         shares = np.bincount(training.labels.astype(np.int32), training.weights, classes)
@@ -117,7 +119,7 @@ class Objective:
     def raw_scores(self, outputs: np.ndarray) -> np.ndarray:
         """Returns logits, or a regression's values.
 
-        Under a link, it is the link of those values.
+        The link is not undone, so under the log link they are the values' logarithms.
         """
         values = outputs.astype(np.float64) + self.shift
         if self.link == "log":

@@ -237,7 +237,8 @@ def reweighable(
 ) -> Callable[[np.ndarray], float]:
     """Returns the metric as a function of how often each unit counts, for the bootstrap.
 
-    A unit is a row or a group of rows. `units` holds the number of each row's unit.
+    A unit is a row or a group of rows. `units` holds the number of each row's unit. The rows' own
+    weights are not used.
     """
     labels = targets.labels.astype(np.float64)
     raw_scores = objective.raw_scores(outputs)

@@ -45,7 +45,7 @@ from sqlrec_runtime.store.stored import StoredModel
 from sqlrec_runtime.store.upload import Upload
 
 FILE = "distributions.json"
-# A sample of the training rows has about so many values: rows times columns.
+# A sample of the training rows has about this many values: rows times columns.
 _SAMPLED_CELLS = 1_000_000
 _SAMPLED_ROWS = (5_000, 100_000)  # The fewest and the most rows in a sample
 _SCORED_ROWS = 4096  # The most rows whose predictions make the histogram of a model of rows
@@ -59,7 +59,8 @@ class Reference(BaseModel):
     columns: dict[str, Distribution]
     prediction: Distribution | None = None
     # The predictions' mean and standard deviation, if they are of rows that the model has learned.
-    # It is surer of those than of any new ones, and only the mean is the same for both.
+    # It is surer of those than of any new ones, and only the mean is the same for both. A model of
+    # events has them here too, although its scores are of held-out events.
     learned: tuple[float, float] | None = None
     # A recommender's scores rise with its refit and with longer histories, so only a fall is drift.
     may_rise: bool = False
@@ -111,7 +112,10 @@ class Reference(BaseModel):
         scores: np.ndarray | None,
         keeps_users: bool,
     ) -> "Reference":
-        """Builds the reference of a model of events. `scores` are those of held-out events."""
+        """Builds the reference of a model of events. `scores` are those of held-out events.
+
+        Without `keeps_users`, the users' column gets a histogram that holds no id.
+        """
         events = log.histories
         chosen = np.random.default_rng(0).permutation(len(events.items))[: _SAMPLED_ROWS[1]]
         (user,) = log.columns.user
@@ -197,9 +201,9 @@ def watched_predictions(objective: Objective, outputs: np.ndarray) -> np.ndarray
     return values.argmax(axis=1) * 1.0 if part.label.classes else values.mean(axis=1)
 
 
-def held_out_scores(ranking: EventModel, held_out: HeldOut) -> np.ndarray | None:
+def held_out_scores(model: EventModel, held_out: HeldOut) -> np.ndarray | None:
     """Returns the model's scores for some users' held-out events, or None if there are too few."""
-    scores = HeldOutLists.of(held_out.sample(_SCORED_USERS)).scores(ranking)
+    scores = HeldOutLists.of(held_out.sample(_SCORED_USERS)).scores(model)
     return scores if len(scores) >= _ENOUGH_HELD_OUT else None
 
 

@@ -22,10 +22,10 @@ from sqlrec_runtime.optimization.tightening import TOLERANCE, Program, coarsened
 _NEARLY_WHOLE = 10 * TOLERANCE  # A value this close to a whole number may have been taken for it.
 # A coefficient is large if it is this many times the smallest of its constraint.
 _LARGE_RATIO = 1 / _NEARLY_WHOLE
-# If a part has up to so many unknowns with large coefficients, it is split on them straight away.
+# If a part has up to this many unknowns with large coefficients, it is split on them straight away.
 # To try the values of more would take too long, so then only a doubtful one is split on.
 _FEW_UNKNOWNS = 8
-_MOST_PARTS = 2000  # After so many parts, the search gives up with the error FAR_APART.
+_MOST_PARTS = 2000  # After this many parts, the search gives up with the error FAR_APART.
 FAR_APART = (
     "The problem cannot be solved exactly, since the numbers in its rules are too far apart in "
     "size. Make the largest ones smaller, or add a rule that limits each unknown."
@@ -92,7 +92,7 @@ def _solve_part(part: Program, best_cost: float, deadline: float) -> tuple[Outco
     if relaxed.values is None:
         return relaxed, None
     if relaxed.least_cost >= best_cost:
-        return Outcome(Status.INFEASIBLE), None
+        return Outcome(Status.INFEASIBLE), None  # It has no solution that beats the best so far.
     fractions = np.abs(relaxed.values - relaxed.values.round())
     if splits_large:
         return relaxed, int(large[fractions[large].argmax()])

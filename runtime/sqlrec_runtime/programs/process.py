@@ -29,7 +29,7 @@ _INHERITED = {
     "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "CUDA_VISIBLE_DEVICES",
 }  # fmt: skip
 _LINE_BYTES = 4000  # A longer line is split.
-_LINES_IN_FULL = 1000  # After so many lines, one line a second is shown.
+_LINES_IN_FULL = 1000  # After this many lines, one line a second is shown.
 _LAST_LINES = 20  # How many lines an error quotes
 
 

@@ -13,8 +13,8 @@ from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
 
 _NEARLY_ALL = 0.9  # A column gets a warning if this share of its values is unseen,
-_LEAST_VALUES = 20  # and it has at least so many that are not NULL.
-_COMPARED_IDS = 100_000  # So many known ids are searched for the likely cause.
+_LEAST_VALUES = 20  # and it has at least this many that are not NULL.
+_COMPARED_IDS = 100_000  # This many known ids are searched for the likely cause.
 # Likely causes, each with the function that would make unseen ids equal to known ones
 _CAUSES: dict[str, Callable[[pa.Array], pa.Array]] = {
     "They differ in upper and lower case.": pc.utf8_lower,

@@ -20,9 +20,9 @@ from optuna.trial import TrialState, create_trial
 from sqlrec_runtime.search.trials import Trial
 from sqlrec_runtime.spec.options.search import MAX_TRIALS, Choice, Range, Space
 
-_RANDOM_TRIALS = 6  # So many trials are drawn at random before the estimator takes over.
-_DRAWS = 3  # If so many draws all repeat a trial, the first untried point of a grid is taken.
-_PRUNE_AFTER_TRIALS = 3  # No trial is given up until so many are complete.
+_RANDOM_TRIALS = 6  # This many trials are drawn at random before the estimator takes over.
+_DRAWS = 3  # If this many draws all repeat a trial, the first untried point of a grid is taken.
+_PRUNE_AFTER_TRIALS = 3  # No trial is given up until this many are complete.
 
 
 class Proposals:

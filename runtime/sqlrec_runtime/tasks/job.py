@@ -75,8 +75,8 @@ def task(function: Callable[Parameters, None]) -> Callable[Parameters, None]:
                 function(*args, **kwargs)
             except MemoryError:
                 raise Error(
-                    "There is not enough memory for this model. "
-                    "Lower model.hidden_units, embedding.dim or the batch size."
+                    "There is not enough memory. Select fewer rows. To train a network, lower "
+                    "model.hidden_units, embedding.dim or the batch size."
                 ) from None
         except Error as error:
             if has_listener():

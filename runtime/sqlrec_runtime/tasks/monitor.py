@@ -58,7 +58,7 @@ _LEAST_SURPLUS_SHARE = 0.2
 _DOMINANT_SHARE = 0.1
 _DOMINANT_ROWS = 50
 _DOMINANT_BURSTS = 5
-# Unseen ids are hashed into so many buckets that ordinary ones fill none to that share.
+# Unseen ids are hashed into this many buckets: enough that ordinary ones fill none to that share.
 _UNSEEN_BUCKETS = 128
 
 
@@ -245,10 +245,11 @@ class _PredictionHistogram(_ColumnHistogram):
         self._sums += np.bincount(groups, np.nan_to_num(values), len(self._sums))
 
     def _has_moved(self, group: int) -> bool:
-        """Whether the mean prediction has moved, if the reference is of rows that were learned.
+        """Whether the mean prediction has moved from the reference's. True if that has no mean.
 
-        A model is surer of learned rows than of new ones, so only their means are comparable. With
-        a reference of held-out rows this is always True, and the histograms alone decide.
+        A model is surer of learned rows than of new ones, so only their means are comparable. A
+        model of events stores a mean too. A model of rows whose reference is of held-out rows
+        stores none, and then the histograms alone decide.
         """
         if self._learned is None:
             return True

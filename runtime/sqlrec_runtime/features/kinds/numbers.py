@@ -13,7 +13,7 @@ import pyarrow as pa
 from sqlrec_runtime.data.values import read_matrix, reading
 from sqlrec_runtime.spec.columns import Number
 
-LINEAR_RANGE = 3.0  # Within about so many spreads of the center, the scaling is nearly linear.
+LINEAR_RANGE = 3.0  # Within about this many spreads of the center, the scaling is nearly linear.
 LIMIT = 12.0  # The largest scaled value
 _EXTREME = np.float32(np.sinh(LIMIT / LINEAR_RANGE))  # The argument of asinh that gives LIMIT
 _NORMAL_10_TO_90 = 2.563  # Standard deviations from a normal's 10th percentile to its 90th

@@ -39,7 +39,7 @@ from sqlrec_runtime.spec.columns import AnyCategory
 from sqlrec_runtime.spec.options.shared import AdmissionOptions
 
 RARE = 1  # The first index of those that rare and unseen ids share
-_MERGE_ABOVE = 500_000  # Batches' counts are merged once they have at least so many entries.
+_MERGE_ABOVE = 500_000  # Batches' counts are merged once they have at least this many entries.
 
 
 class IdCounter:

@@ -77,6 +77,7 @@ def evaluate(
     ranked_by = statement_settings("EVALUATE", RecommendOptions, options).label
     names = [(model, store), *others]
     rankers = rankers or [None] * len(names)
+    # Where a model has a ranker, the label to rank by is one of the ranker's.
     models = [
         open_list_model(location, name, None if ranker else ranked_by)
         for (name, location), ranker in zip(names, rankers, strict=True)
@@ -228,12 +229,12 @@ class _Evaluation:
         _, metric, index = resolve_comparison_metric(self._label, name, self._settings.group)
         label_targets = targets.of_part(self._label, index)
         rows = label_targets.labelled()
-        part, columns = objective.parts[index]
+        label_objective, columns = objective.parts[index]
         units = label_targets.units(rows)
         if units.max() == 0:
             return None
         reweighed = reweighable(
-            metric, part, outputs[rows][:, columns], label_targets.take(rows), units
+            metric, label_objective, outputs[rows][:, columns], label_targets.take(rows), units
         )
         return interval(reweighed, units.max() + 1, len(rows))
 

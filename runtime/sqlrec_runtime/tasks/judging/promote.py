@@ -80,6 +80,7 @@ def promote(
     if all(model.columns is not None for model in models):
         wanted = wanted_rows(models, dataset.table())
     for model in models:
+        # Only a candidate that would displace another version is refused for learned rows.
         is_challenger = model is models[0] and current not in (None, str(model.stored))
         check_for_learned_rows(model, dataset, wanted, decides=is_challenger)
     if wanted is not None:
@@ -92,7 +93,7 @@ def promote(
     if not np.isfinite(values).all():
         raise Error(
             f"{name} cannot be computed on these rows, so nothing was promoted. Select "
-            "more, of both classes."
+            "more, with different labels."
         )
     result = {"promoted": True, "metric": name, "candidate": values[0]}
     result |= dict.fromkeys(("current", "difference", "low", "high"))

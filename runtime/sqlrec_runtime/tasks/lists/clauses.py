@@ -140,4 +140,5 @@ def clauses_for_measuring(
         )
     columns = {name.lower() for name in side_columns(model.stored.metadata.features, "item")}
     items = rows.select([name for name in rows.column_names if name.lower() in columns])
+    # With no events to say what a user has already, lists must be allowed to repeat those items.
     return replace(clauses, items=items, repeat=True)

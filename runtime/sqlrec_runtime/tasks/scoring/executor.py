@@ -85,12 +85,12 @@ def score(order: Order, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Record
     and NULL in all other columns.
     """
     with _marking_errors():
-        task = _loaded(order)[0]
+        model = _loaded(order)[0]
         types = []
-        task.findings()  # Discards any that a cancelled task has left.
-        for rows in _rebatched(batches, task.rows_at_a_time):
-            types = [*rows.schema.types, *_for_spark(task.added).types]
-            for input_rows, added in task.extended(rows.rename_columns(order.columns)):
+        model.findings()  # Discards any that a cancelled task has left.
+        for rows in _rebatched(batches, model.rows_at_a_time):
+            types = [*rows.schema.types, *_for_spark(model.added).types]
+            for input_rows, added in model.extended(rows.rename_columns(order.columns)):
                 columns = [
                     *input_rows.columns,
                     *_converted(added),
@@ -98,7 +98,7 @@ def score(order: Order, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Record
                 ]
                 yield from _numbered(columns).to_batches()
         if types:
-            last = [*(pa.nulls(1, kind) for kind in types), pa.array([task.findings().to_json()])]
+            last = [*(pa.nulls(1, kind) for kind in types), pa.array([model.findings().to_json()])]
             yield from _numbered(last).to_batches()
 
 
@@ -107,10 +107,10 @@ def report(
 ) -> Iterator[pa.RecordBatch]:
     """Yields the notices for the merged findings of all tasks. Wording them needs the model."""
     with _marking_errors():
-        task, updates = _loaded(order)
+        model, updates = _loaded(order)
         updates = list(updates)
         with listening(updates.append):
-            task.report(Findings.from_json(findings_json))
+            model.report(Findings.from_json(findings_json))
     notices = [events.to_json(each).encode() for each in updates if isinstance(each, events.Notice)]
     yield pa.record_batch({"answer": pa.array(notices, pa.binary())})
 

@@ -42,31 +42,31 @@ class Scoring(Protocol):
         """Emits the notices for the findings of all processes together."""
 
 
-Task = TypeVar("Task", bound=Scoring)
+Loaded = TypeVar("Loaded", bound=Scoring)
 Item = TypeVar("Item")
 Output = TypeVar("Output")
 _Reply = tuple[Output, Findings, list[Notice]]
 
 
-class ScoringPool(Generic[Task]):
+class ScoringPool(Generic[Loaded]):
     """Calls the methods of the object that `load` returns, in `size` processes.
 
     A pool of size 1 uses this process alone. In a larger one, `load` and the methods must be
     picklable.
     """
 
-    def __init__(self, load: Callable[[], Task], size: int) -> None:
+    def __init__(self, load: Callable[[], Loaded], size: int) -> None:
         self._load = load
         self._size = size
         self._findings = Findings()
         emit(Started("Loading the model"))
-        self._local_task = load() if size == 1 else None
+        self._local_model = load() if size == 1 else None
         self._children: list[_Child] = []
         self._idle: queue.SimpleQueue[_Child] = queue.SimpleQueue()
         self._emitted_notices: set[Notice] = set()
 
     def __enter__(self) -> Self:
-        if self._local_task is None:
+        if self._local_model is None:
             for _ in range(min(self._size, CORES)):  # Any more start when there is work for them.
                 self._idle.put(self._new_child())
         return self
@@ -77,15 +77,15 @@ class ScoringPool(Generic[Task]):
 
     def call(self, method: Callable[..., Output], *arguments: object) -> Output:
         """Calls a method in any one process, and returns its result."""
-        if self._local_task is not None:
-            return method(self._local_task, *arguments)
+        if self._local_model is not None:
+            return method(self._local_model, *arguments)
         return self._unpack_reply(self._ask(method, arguments))
 
     def map(
-        self, method: Callable[[Task, Item], Output], items: Iterable[Item]
+        self, method: Callable[[Loaded, Item], Output], items: Iterable[Item]
     ) -> Iterator[tuple[Item, Output]]:
         """Calls a method on each item in parallel, and yields each item with its result, in order."""
-        if self._local_task is not None:
+        if self._local_model is not None:
             return ((item, self.call(method, item)) for item in items)
         replies = in_order(lambda item: (item, self._ask(method, (item,))), items, self._size)
         return ((item, self._unpack_reply(reply)) for item, reply in replies)
@@ -93,7 +93,7 @@ class ScoringPool(Generic[Task]):
     def report(self) -> None:
         """Has one process word the findings of all, and emits its notices."""
         self.call(
-            _report, self._findings if self._local_task is None else self._local_task.findings()
+            _report, self._findings if self._local_model is None else self._local_model.findings()
         )
 
     def _new_child(self) -> "_Child":
@@ -122,8 +122,8 @@ class ScoringPool(Generic[Task]):
         return output
 
 
-def _report(task: Scoring, findings: Findings) -> None:
-    task.report(findings)
+def _report(model: Scoring, findings: Findings) -> None:
+    model.report(findings)
 
 
 class _Child:
@@ -164,15 +164,15 @@ class _Child:
 def _serve(pipe: Connection) -> None:
     """The child's main loop: answers each request with a reply or an exception."""
     load = pipe.recv()
-    task = None
+    model = None
     while True:
         method, arguments = pipe.recv()
         updates: list[Update] = []
         try:
             with listening(updates.append):
-                task = task or load()
-                output = method(task, *arguments)
-            findings = task.findings()
+                model = model or load()
+                output = method(model, *arguments)
+            findings = model.findings()
             notices = [update for update in updates if isinstance(update, Notice)]
             reply: object = output, findings, notices
         except Error as error:

@@ -62,6 +62,7 @@ def hold_out(
     log = logged.log
     max_users = int(np.clip(_VALIDATED_SCORES // len(log.items), *_VALIDATED_USERS))
     if selected is not None:
+        # Two towers are measured on all the selected rows, so no sample of users is drawn for them.
         validation = _on_selected(logged, selected, None if knows_strangers else max_users)
         if validation is not None:
             return validation

@@ -51,7 +51,8 @@ from sqlrec_runtime.tasks.training.tower_fitting import TowerFitting
 if TYPE_CHECKING:
     from sqlrec_runtime.recommending.signals.for_rankers import RankerSignals
 
-_HELD_SHARE = 0.2  # The share that is held out of the first stage's copy, if no period of time is
+# The share that is held out of the first stage's copy, unless a period of time is held out instead
+_HELD_SHARE = 0.2
 # The train.* options that a copy of a two-tower first stage takes from the original
 _COPIED_TRAIN_OPTIONS = (
     "train.epoch",
@@ -82,6 +83,7 @@ def examples_among_candidates(
     if not model.log.columns.repeat:  # An item that a user already has is in none of their lists.
         wanted = events.first_of_each_pair(wanted)
     log_indexes = _indexes_in_log(model.log, events)
+    # A first stage that keeps no events may have learned any of these, so none counts as new.
     is_new = wanted & (log_indexes < 0) & model.log.keeps_events
     if 2 * is_new.sum() >= wanted.sum():  # At least half are new to the first stage.
         wanted = events.first_of_each_pair(is_new)
@@ -141,6 +143,7 @@ def _split(
     what sells at that time, or what is due.
     """
     times = events.times
+    # A day's length in the times' unit, or None if the times only give an order
     day = events.day if log.columns.day else None
     if times is None and log.times is not None:
         day = log.columns.day

@@ -116,7 +116,7 @@ def _rows_to_learn_from(recipe: Recipe, dataset: Dataset, ids: EventColumns) -> 
 
 
 def _read(recipe: Recipe, rows: pa.Table, ids: EventColumns) -> Interactions:
-    """Reads the rows as interactions. A row is positive if its label is positive or above 0."""
+    """Reads the rows as interactions. A positive row has the positive class, or a label above 0."""
     label = recipe.label
     names = ColumnNames(rows.column_names)
     user = list(names.bind_all(ids.user).values())
@@ -125,6 +125,7 @@ def _read(recipe: Recipe, rows: pa.Table, ids: EventColumns) -> Interactions:
     columns = EventColumns(
         user=user, item=item, listed=item, time=recipe.time_column, date_order=recipe.date_order
     )
+    # A label without classes is a number. It is left out here, and read as the weights below.
     parsed = Events.read(rows, columns, label if label.classes else replace(label, column=""))
     rows = parsed.rows
     weights = parsed.weights

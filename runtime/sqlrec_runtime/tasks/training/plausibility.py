@@ -19,7 +19,7 @@ from sqlrec_runtime.spec.events import Notice
 # Labels are implausible if all classes but the commonest have under this share of the rows that the
 # model expects for them.
 _LEAST_SHARE = 0.01
-# At least this many such rows must be expected. Chance then gives none twice in a billion times.
+# At least this many such rows must be expected. The chance of finding none is then 2 in a billion.
 _LEAST_EXPECTED = 20
 _SAMPLED_ROWS = 4096  # About how many rows each check scores
 # The share by which the loss may rise. Regularization and rounding may cost a little.

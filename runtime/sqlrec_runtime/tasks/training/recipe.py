@@ -239,6 +239,7 @@ class Recipe:
             return models.open_version(name, models.commit(name, upload, metadata, self.job.id))
 
     def _unused_columns(self, base: StoredModel | None) -> list[str]:
+        """The columns of this query, or unused ones of the base, that are no feature or label."""
         earlier = (base.metadata.unused_columns or []) if base else []
         used = {*columns_of(self.features), *self.label.columns}
         return sorted({*earlier, *self.query_columns} - used)

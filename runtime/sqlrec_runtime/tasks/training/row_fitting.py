@@ -74,7 +74,7 @@ class RowFitting(Fitting[RowFit]):
         settings = training.settings
         base = training.base
         self._rows, validation, is_by_time = self._split(settings)
-        if not is_by_time:
+        if not is_by_time:  # The default refit is only for a split by time.
             settings = replace(settings, row_time=None)
         held_out_count = len(validation.rows) if validation else 0
         warm_start = warm_start_policy(settings.model_type)
@@ -129,7 +129,7 @@ class RowFitting(Fitting[RowFit]):
         if held_out is None or source is None:
             return None
         if not training.team.is_chief:
-            return {}
+            return {}  # Not None, so that this process takes part in a refit too.
         names = validation_policy(training.settings).metric_names(training.label)
         metrics = self._measure(fitted, held_out, names) | fitted.metrics
         self._recipe.baselines = self._compare_with_baseline(fit, metrics)

@@ -109,6 +109,7 @@ def search(
     emit(Notice(f"The best of {len(trials.done)} is trial {number}: {_shown(best)}."))
     chosen = options_to_set(best.settings, is_first=number == 1)
     winner = settings_at(settings, chosen)
+    # The search held rows out. Without it the winning statement might not, so it is told to.
     split = {} if validation_policy(winner).validates else {"validation.split": DEFAULT_SPLIT}
     recipe.trials = trials
     recipe.statement = _winning_statement(recipe, chosen | split)
