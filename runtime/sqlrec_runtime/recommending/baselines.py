@@ -14,7 +14,7 @@ from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.items import with_zero_rows
 
-RECENT_DAYS = 14  # The best sellers are counted over the last so many days of the events.
+RECENT_DAYS = 14  # The best sellers are counted over this many days at the end of the log.
 
 
 @dataclass(frozen=True)

@@ -149,7 +149,7 @@ def _selection(model: ListModel, sources: Sources, rules: Rules, prefix: str) ->
         quotas.append(Quota(values.numbered, rules.max_per[1]))
     if not quotas and not rules.diversity:
         return None
-    # A quota of 1 lists an item only once, by whichever of its rows the other quota allows.
+    # A further quota, of 1 for each item, keeps an item with several rows from being listed twice.
     if items.has_further_rows:
         rows = np.arange(len(items.rows))
         quotas.append(Quota(Histories.of(rows, items.places_of_rows(rows), len(rows)), limit=1))

@@ -16,7 +16,7 @@ from sqlrec_runtime.recommending.items import ItemIndex
 class Chances:
     """The weights of a draw: 1 / (1 + times shown) for each item's first allowed row, else 0.
 
-    It never changes, so many lists may share it.
+    It never changes, so lists may share it.
     """
 
     def __init__(self, items: ItemIndex, exposures: np.ndarray, allowed_rows: np.ndarray) -> None:
@@ -26,7 +26,7 @@ class Chances:
         self.count = len(allowed_rows)  # How many rows have a weight
         self.weights = np.zeros(len(items.rows))
         self.weights[allowed_rows] = 1 / (1 + exposures[items.places_of_rows(allowed_rows)])
-        self.sums = self.weights.cumsum()
+        self.sums = self.weights.cumsum()  # Running sums, in the order of the rows
 
 
 class Exposures:

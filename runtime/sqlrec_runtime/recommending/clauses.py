@@ -34,8 +34,8 @@ from sqlrec_runtime.spec.lists.rules import Rules
 from sqlrec_runtime.spec.models.list_checks import ListRequirements
 from sqlrec_runtime.spec.options.verbs import Repeat
 
-# Users without known events (strangers) earn a warning only if they are more than this, and more
-# than half of all. Otherwise they get a note.
+# The notice about users without known events (strangers) is a warning only if their count is above
+# this, and above half of all users.
 _FEW_USERS = 9
 
 

@@ -38,9 +38,9 @@ def measure_towers(
 ) -> ListMeasures:
     """Measures the lists of two towers for the users of `examples`.
 
-    As in the saved model, a list holds items of the training rows, less those that the user has
-    there. A user's list is made from their first row. If there is too much to score, some users are
-    left out.
+    A list holds items of the training rows, less those that the user has there (where events have
+    kinds, by a goal event). A user's list is made from their first row. If that would take more
+    than `max_scores` scores, some users are left out.
     """
     assert isinstance(model, HasTowers)
     # The training rows, which may be none
@@ -59,9 +59,9 @@ def measure_towers(
 
     def by_user(events: Examples) -> Histories:
         """Groups the rows' items by user. Items that no list can hold are numbered after the last."""
-        owners = _places(user_keys, _user_keys(events, events.rows))
+        owners = _positions(user_keys, _user_keys(events, events.rows))
         keys = _item_keys(events, events.rows)
-        places = _places(item_keys, keys)
+        places = _positions(item_keys, keys)
         absent = np.flatnonzero(places < 0)
         places[absent] = len(item_keys) + np.unique(keys[absent], return_inverse=True)[1]
         return Histories.of(owners, places, user_count)
@@ -107,16 +107,16 @@ def _item_keys(examples: Examples, rows: np.ndarray) -> np.ndarray:
     return examples.targets.items[rows]
 
 
-def _places(sorted_keys: np.ndarray, keys: np.ndarray) -> np.ndarray:
+def _positions(sorted_keys: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """Returns the position of each of `keys` in `sorted_keys`, or -1."""
-    places = sorted_keys.searchsorted(keys)
-    return np.where(sorted_keys.take(places, mode="clip") == keys, places, -1)
+    positions = sorted_keys.searchsorted(keys)
+    return np.where(sorted_keys.take(positions, mode="clip") == keys, positions, -1)
 
 
 def _shares(training: Examples, item_keys: np.ndarray) -> np.ndarray:
     """Returns, for each item, the share of the training's users who have it."""
     user_keys, users = np.unique(_user_keys(training, training.rows), return_inverse=True)
     pairs = np.unique(
-        users * len(item_keys) + _places(item_keys, _item_keys(training, training.rows))
+        users * len(item_keys) + _positions(item_keys, _item_keys(training, training.rows))
     )
     return np.bincount(pairs % len(item_keys), minlength=len(item_keys)) / max(len(user_keys), 1)

@@ -25,7 +25,7 @@ from sqlrec_runtime.spec.lists.event_columns import side_columns
 from sqlrec_runtime.spec.lists.rules import is_first_stage_column
 from sqlrec_runtime.spec.values.names import ColumnNames
 
-_NOTABLE_SHARE = 0.05  # If more of the rows are barred from their lists, the user is told.
+_NOTABLE_SHARE = 0.05  # A notice is given if a larger share of the wanted items is left out.
 
 
 def measure_lists(
@@ -56,7 +56,8 @@ def measure_lists(
     _warn_of_own_items(model, queries, wanted)
     shares = np.zeros(len(lists.items), np.float32)  # Of the users who have each item, for novelty
     if model.log is not None:
-        # An item that the model does not know has the number -1, and so finds the appended 0.
+        # An item that the model does not know has the number -1, and so finds the appended 0. If
+        # places are numbers, the slice only drops that 0 again.
         numbers = slice(-1) if lists.items.numbers is None else lists.items.numbers
         shares = np.append(model.log.shares, 0)[numbers]
     meter = Meter("Recommending", len(users))
@@ -72,7 +73,7 @@ def _warn_of_absent_items(model: ListModel, is_absent: np.ndarray) -> None:
 
 
 def _warn_of_own_items(model: ListModel, queries: Queries, wanted: Histories) -> None:
-    """Warns if many wanted items cannot be listed, since their users have them or EXCEPT names them."""
+    """Warns if many wanted items are left out of their lists: as own, as disliked, or by EXCEPT."""
     left_out = int(np.isin(wanted.pairs, queries.left_out.pairs).sum())
     if left_out > _NOTABLE_SHARE * len(wanted.items):
         text = (

@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from sqlrec_runtime.recommending.signals.signals import Signals
 
 _SPARSE_PARTS = ("data", "indices", "indptr", "shape")  # The files of a sparse matrix
-_TRIED_CAUSES = 50  # A cause is looked for among so many of a history's latest items.
+_TRIED_CAUSES = 50  # A cause is looked for among this many of a history's latest items.
 
 
 @dataclass(frozen=True)

@@ -33,8 +33,9 @@ _MISSPELT = 0.85
 # times as many as a busy user, who is the one at the 99th percentile.
 _OUTSIZED_ITEMS = 2000
 _OUTSIZED_FACTOR = 20
-_LEAST_KEPT = 100  # Training keeps at least so many events of an outsized user.
-FAR_YEARS = 10  # A given time this long after the training's last is a stray.
+# Training keeps as many events of an outsized user as a busy user has items, and at least this many.
+_LEAST_KEPT = 100
+FAR_YEARS = 10  # A given time more than this many years after the training's last is a stray.
 _SAMPLED_ROWS = 1000  # The rows that are read to tell whether a column holds kinds of event
 
 
@@ -229,6 +230,7 @@ def _without_stray_times(events: Events, column: str) -> Events:
 
 
 def _are_far_ahead(events: Events, columns: EventColumns) -> np.ndarray:
+    """Returns a mask of the events that lie over FAR_YEARS after the training's last one."""
     if events.times is None or events.day is None or columns.now is None or columns.day is None:
         return np.zeros(len(events.rows), bool)
     return events.times / events.day > columns.now / columns.day + 365 * FAR_YEARS

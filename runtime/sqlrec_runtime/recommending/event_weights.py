@@ -68,6 +68,7 @@ def histories_of(
 
     Undo events are not applied yet.
     """
+    # A model that was saved without baskets takes each event alone, and so is given no times.
     times = times if columns.has_baskets else None
     if kinds is None:
         return Histories.of(users, items, count, weights, times)

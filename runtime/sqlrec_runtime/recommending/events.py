@@ -54,7 +54,7 @@ class Events:
 
     rows: pa.Table
     weights: np.ndarray  # Not yet multiplied by the weights of their kinds
-    places: np.ndarray  # Each row's position among the rows that were read
+    places: np.ndarray  # Each row's position before the sorting by time (not an item's place)
     times: np.ndarray | None = None
     day: float | None = None  # The length of a day in the times' units, if they are real times
     kinds: np.ndarray | None = None  # Positions in EventColumns.kinds, or -1 for an unknown kind
@@ -105,6 +105,7 @@ class Events:
         return histories_of(columns, users, items, count, self.weights, self.times, self.kinds)
 
     def arrays(self, users: np.ndarray, items: np.ndarray, columns: EventColumns) -> EventArrays:
+        """Returns the events as flat arrays, given a number for each row's user and item."""
         return event_arrays(columns, users, items, self.weights, self.times, self.kinds)
 
 
@@ -132,7 +133,7 @@ class EventLog:
 
     @cached_property
     def is_met(self) -> np.ndarray:
-        """For each item, whether it has an event. An item may have only held-out ones."""
+        """For each item, whether it has an event. An item whose events are held out has none."""
         return np.bincount(self.histories.items, minlength=len(self.items)) > 0
 
     @cached_property
@@ -143,6 +144,7 @@ class EventLog:
     @cached_property
     def user_counts(self) -> np.ndarray:
         """About how many users each item has. It needs no events, and FORGET does not change it."""
+        # The item with the smallest share is taken to have one user.
         return self.shares / np.min(self.shares, where=self.shares > 0, initial=1)
 
     @cached_property
@@ -386,5 +388,5 @@ def _optional_array(stored: StoredModel, name: str) -> np.ndarray | None:
     return map_array(stored, file) if file in stored.manifest.files else None
 
 
-def _taken(values: np.ndarray | None, places: np.ndarray) -> np.ndarray | None:
-    return None if values is None else values[places]
+def _taken(values: np.ndarray | None, chosen: np.ndarray) -> np.ndarray | None:
+    return None if values is None else values[chosen]

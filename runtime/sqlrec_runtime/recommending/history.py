@@ -36,7 +36,9 @@ class UsersEvents(NamedTuple):
 
     histories: Histories
     items: pa.Table
-    is_found: np.ndarray  # For each user, whether the table has them, even if with no events
+    is_found: (
+        np.ndarray
+    )  # For each user, whether the source of the events knows them, even with none
 
 
 class AddedEvents(NamedTuple):
@@ -140,6 +142,7 @@ class HistoryReader:
         return self.queries_of(users, histories, placed, is_given, new_items)
 
     def stored_of(self, users: pa.Table) -> UsersEvents | None:
+        """Returns these users' stored events, or None if there is no table of stored events."""
         return None if self.stored is None else self.stored.of_users(users)
 
     def queries_adding(
@@ -154,12 +157,14 @@ class HistoryReader:
         new, placed_new, new_items = self._translated(
             UsersEvents(events, added.items, np.ones(count, bool))
         )
-        # Stand-ins have got times, to keep them in one basket. Those must follow the stored events.
+        # In a model without times, `_expanded` makes some up, to keep an event's stand-ins in one
+        # basket. They count from 0, and are moved past the stored events.
         if events.times is None and new.times is not None:
             new = replace(new, times=new.times + len(old.items))
         histories = joined([old, new], count)
         if self.log is not None and events.times is not None and not follows(new, old):
             histories = in_time_order(histories, self.log, new_items)
+        # `_translated` returns one object for both if places are numbers, which saves a second join.
         histories = placed = histories.after_undoing()
         if placed_old is not old or placed_new is not new:
             placed = joined([placed_old, placed_new], count).after_undoing()

@@ -287,9 +287,9 @@ class HistorySource(EventModelSource):
             return PlacedIndex(index, numbers, np.zeros(0, np.intp), index.vectors[:0])
         # A new item's vector is the weighted mean of its lookalikes'.
         nearest = self._new_items.nearest
-        placed = np.flatnonzero(nearest.lengths)
-        vectors = nearest.take(placed).matrix(len(self._log.items)) @ index.vectors
-        return PlacedIndex(index, numbers, len(self._known) + placed, vectors)
+        with_lookalikes = np.flatnonzero(nearest.lengths)
+        vectors = nearest.take(with_lookalikes).matrix(len(self._log.items)) @ index.vectors
+        return PlacedIndex(index, numbers, len(self._known) + with_lookalikes, vectors)
 
     @cached_property
     def _popular_first(self) -> np.ndarray:

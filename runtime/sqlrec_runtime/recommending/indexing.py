@@ -33,11 +33,11 @@ _USERS = 1000  # The most users to test on. Half of them tune the search, and th
 _LEAST_PATIENCE = 8  # In cells. Tuning starts here, and doubles it.
 _MOST_PATIENCE_SHARE = 1 / 4  # The highest patience, as a share of the cells
 _MOST_PRODUCTS_SHARE = 1 / 4  # If a search scores more of the items, scoring them all is as quick.
-_SAMPLED_FOR_A_CELL = 32  # The vectors that k-means sees, for each cell
+_SAMPLED_FOR_A_CELL = 32  # k-means sees a sample of this many vectors for each cell.
 _ROUNDS = 8  # The iterations of k-means
 _SCORES_AT_A_TIME = 2**24  # The size of a batch of exact scores: queries times items
-# A score within this share of a list's best counts as a tie, since items with equal vectors are as
-# good as one another.
+# A found item is a hit if it scores as high as the exact list's last, since items with equal vectors
+# are as good as one another. It may fall short by this share of that list's best score.
 _SAME_SCORE = 1e-5
 
 

@@ -37,7 +37,8 @@ class ItemIndex:
     ) -> None:
         """`numbers` has the model's number for each place, or UNKNOWN for an item that it lacks.
 
-        If it is None, the items are just those of `log`, and places are numbers.
+        If it is None, the items are just those of `log`, and places are numbers. `ids` names the
+        id's columns. Without it, each row is an item, and nothing has a number.
 
         `further_rows` has the item's place for each row after the first rows.
         """

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from sqlrec_runtime.features.attributes import AttributeSpace
 
 _NEIGHBOURS = 30  # The most lookalikes that a new item gets
-# Times an item's share of the users, this is added to its likeness. So of equally alike items the
+# An item's likeness gets a bonus of this times its share of the users. So of equally alike items the
 # popular ones win, whose scores are surer.
 _POPULARITY_BONUS = 1e-4
 
@@ -42,7 +42,7 @@ class Lookalikes:
         ]
 
     def can_place(self, items: pa.Table) -> bool:
-        """Whether these rows have any column that the known items have too."""
+        """Whether these rows can get lookalikes: they share an attribute with the known items."""
         names = ColumnNames(items.column_names)
         return any(names.find(feature.column) for feature in self._attributes)
 

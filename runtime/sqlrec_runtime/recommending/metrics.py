@@ -54,16 +54,15 @@ class ListMeasures:
         return int(np.count_nonzero(self._wanted.lengths))
 
     def add(self, rows: np.ndarray, items: np.ndarray) -> None:
-        """Measures the lists of the users `rows`.
+        """Measures the lists of the users who have these `rows` in `wanted`.
 
         `items` has a row for each, best first, padded with -1.
         """
         wanted = self._wanted.take(rows)
         pairs = np.unique(wanted.pairs)
         hits = np.isin(pair_keys(np.arange(len(rows))[:, None], items), pairs)
-        wanted_counts = np.bincount(
-            pairs >> 32, minlength=len(rows)
-        )  # A key's high half is its row.
+        # A key's high half is its row.
+        wanted_counts = np.bincount(pairs >> 32, minlength=len(rows))
         for name, values in self._values.items():
             k = cutoff(name)
             block = _Block(items[:, :k], hits[:, :k], np.maximum(wanted_counts, 1), k, self._shares)

@@ -233,7 +233,7 @@ class HistoryModel(ListModel):
             numbers = self.log.items.numbers(rows)
             return np.where(numbers[:, None] >= 0, embedder.item_vectors[numbers], np.nan)
         if not self.log.keeps_events:
-            # With repeat=True, it refuses only a model whose scores need the history.
+            # With repeat=True, this raises only for a model whose scores need the history.
             self.check_without_events(repeat=True)
         liked = self.log.histories.take(self.log.users.numbers(rows)).liked()
         return np.where(liked.lengths[:, None] > 0, embedder.user_vectors(liked), np.nan)
@@ -310,6 +310,7 @@ class RowModel(ListModel):
     def _can_place(self, items: pa.Table) -> bool:
         """A tower reads every column of its side, also those that are part of the id."""
         columns = side_columns(self.stored.metadata.features, "item")
+        # With a second column, the tower can tell new items apart by more than an unknown id.
         return len(columns) > 1 or super()._can_place(items)
 
     def _index(self, items: pa.Table) -> ItemIndex:

@@ -15,10 +15,10 @@ import pyarrow as pa
 from sqlrec_runtime.data.id_table import IdTable, fingerprints
 from sqlrec_runtime.recommending.kinds import pair_keys
 
-# An item's chance to be drawn is its count of positive rows to this power. It is below 1, so that a
-# model still learns that popular items are liked.
+# An item's chance to be drawn is in proportion to its count of positive rows to this power. The power
+# is below 1, so that a model still learns that popular items are liked.
 _POPULARITY_POWER = 0.75
-_DRAWS = 8  # An item that its user has is drawn again, and dropped after so many draws.
+_DRAWS = 8  # An item that its user has is drawn again, and dropped after this many draws.
 _ROWS_AT_A_TIME = 500_000  # The most examples, real and drawn, in one batch
 
 

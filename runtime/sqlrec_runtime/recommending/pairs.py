@@ -24,7 +24,7 @@ from sqlrec_runtime.spec.values.names import ColumnNames
 
 PAIRS_AT_A_TIME = 65_536  # The pairs that are scored in one step
 # In a server, where a long request must often give way to others, the steps are smaller. A step then
-# has at most so many pairs, and copies about so many bytes of the users' columns.
+# has at most this many pairs, and copies about this many bytes of the users' columns.
 _PACED_PAIRS = 2048
 _PACED_BYTES = 2**17
 
@@ -175,11 +175,11 @@ def _taken(parts: Parts, rows: np.ndarray) -> Parts:
     def take(items: Items) -> Items:
         if items.lengths is None:
             return Items(items.values[rows])
-        places = runs((np.cumsum(items.lengths) - items.lengths)[rows], items.lengths[rows])
+        positions = runs((np.cumsum(items.lengths) - items.lengths)[rows], items.lengths[rows])
         return Items(
-            items.values[places],
+            items.values[positions],
             items.lengths[rows],
-            None if items.weights is None else items.weights[places],
+            None if items.weights is None else items.weights[positions],
         )
 
     return {key: take(items) for key, items in parts.items()}

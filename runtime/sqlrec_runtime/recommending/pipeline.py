@@ -2,7 +2,7 @@
 
 Retrieval asks the model's source for each query's best candidates. Ordering may rescore them,
 with a ranker or a rule. Selection applies quotas and diversity. A query is one asker of a list,
-usually a user, and its ordered candidates are its pool. Items are rows of the ItemIndex, in which
+usually a user, and its scored candidates are its pool. Items are rows of the ItemIndex, in which
 one item may have several rows.
 
 A pipeline is built once for a version, its items and its rules. It then runs for one query or a
@@ -38,7 +38,7 @@ from sqlrec_runtime.recommending.sources import Queries, Source
 if TYPE_CHECKING:
     from sqlrec_runtime.recommending.signals.items import ItemSignals
 
-_GROWTH = 4  # A pool that gives too short a list is made so many times as large.
+_GROWTH = 4  # A pool that gives too short a list is made this many times as large.
 
 
 class Lists(NamedTuple):
@@ -112,7 +112,11 @@ class Pipeline:
         return listed.with_scores(self.ordering.shown(listed.scores))
 
     def _pool(self, queries: Queries, size: int) -> tuple[Candidates, np.ndarray]:
-        """Returns up to `size` ordered candidates, and how many items the first stage gave each query."""
+        """Returns the candidates of up to `size` items for each query, with their final scores.
+
+        They need not be sorted. The second result is each query's count of items. If that is below
+        `size`, a larger pool would have no more.
+        """
         give_way()
         if self.orders_all:
             pool = self._ordered(queries, self.retrieval.every(queries)).best(size)

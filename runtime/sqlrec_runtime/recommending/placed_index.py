@@ -49,14 +49,14 @@ class PlacedIndex:
 
     @staticmethod
     def suits(index: VectorIndex, numbers: np.ndarray | None) -> bool:
-        """Whether a search pays: the index holds most of these items, and they are too many to score."""
+        """Whether a search pays: the index holds most of the items, and scoring them all is slower."""
         if numbers is None:
             return True
         is_few = len(numbers) <= min(FEW_ITEMS, len(index.members) / 2)
         return not is_few and int(np.count_nonzero(numbers >= 0)) > len(numbers) / 2
 
     def can_find(self, count: int, by_cosine: bool = False) -> bool:
-        """Whether the index can serve a search for so many items."""
+        """Whether the index can serve a search for `count` items."""
         return count <= LONGEST_LIST and (not by_cosine or self._index.cosine_patience > 0)
 
     def largest_scores(self, vectors: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ The first of these reasons that applies is given:
 
 - explored: the item was drawn at random.
 - own: the user has had a goal event on it, such as a purchase.
-- viewed: the user has had a lesser event on it.
+- viewed: the user has had an event of evidence on it, such as a view.
 - popular: nothing in the history led to it.
 - similar: its attributes are like those of an item in the history.
 - related: other users' events connect it with an item in the history.

@@ -77,6 +77,7 @@ class Retrieval:
         return self._where is None and not self._by_row
 
     def allowed_places(self) -> np.ndarray:
+        """Returns the places that pass a rule which reads only the items, or all without such a rule."""
         return np.arange(len(self._items)) if self._allowed is None else self._allowed.places
 
     def scored(self, queries: Queries, rows: Candidates) -> Candidates:
@@ -86,6 +87,7 @@ class Retrieval:
         return rows.with_scores(self._source.row_scores(queries, rows))
 
     def with_source(self, source: Source) -> "Retrieval":
+        """Returns a copy that asks another source for the same items, and keeps the rule's mask."""
         retrieval = copy(self)
         retrieval._source = source
         return retrieval

@@ -20,7 +20,7 @@ from sqlrec_runtime.recommending.sources import FEW_ITEMS, Allowed, Causes, Dens
 
 _BLOCK_SCORES = 2**24  # The most scores (users times items) in one batch
 _BLOCK_USERS = 16_384  # The most users in one batch
-_PRIOR_EVENTS = 3  # In FoldIn, an unknown user's vector counts as much as about so many events.
+_PRIOR_EVENTS = 3  # In FoldIn, an unknown user's vector counts as much as about this many events.
 
 
 class _RowSource(DenseSource):

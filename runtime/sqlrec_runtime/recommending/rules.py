@@ -19,7 +19,7 @@ from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.values.names import ColumnNames
 
 _PAIRS_AT_A_TIME = 2**20  # The pairs for which an expression is evaluated in one step
-_PACED_BYTES = 2**21  # The size of a step in a server, where a long request must often give way
+_PACED_BYTES = 2**21  # The bytes of a step in a server, where a long request must often give way
 _OTHER_BYTES_OF_A_PAIR = 32  # What a pair takes beside its columns, such as its score
 
 Added = Mapping[str, np.ndarray]  # Scores and ranks, with a value for each pair

@@ -40,7 +40,7 @@ def _matches(
     keys = np.zeros(len(table) + len(seen), np.int64)
     for name in filter(ColumnNames(seen.column_names).find, table.column_names):
         ids, table_ids = IdTable.of(table, [name], id_rule=id_rule)
-        tries_other_spellings = id_rule == ID_RULE
+        tries_other_spellings = id_rule == ID_RULE  # An older model's rule matches ids exactly.
         seen_ids = (
             ids.numbers_in_partial_table(seen, model_ids)
             if tries_other_spellings

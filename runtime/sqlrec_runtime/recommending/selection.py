@@ -16,7 +16,7 @@ from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.kinds import pair_keys
 from sqlrec_runtime.recommending.likeness import Likeness
 
-# For so many positions of a list, one more candidate's likeness is fetched ahead.
+# A list of k items fetches the likenesses of up to k // _POSITIONS_PER_GUESS candidates ahead.
 _POSITIONS_PER_GUESS = 25
 _MAX_HELD_VALUES = 2**20  # The most likenesses that are held ahead
 
@@ -44,7 +44,7 @@ class Selection:
     likeness: Likeness
 
     def chosen(self, candidates: Candidates, shown: np.ndarray, k: int) -> Candidates:
-        """Returns each query's list of up to k.
+        """Returns each query's list of up to k items.
 
         `shown` are the candidates' scores as users get them.
         """
@@ -105,6 +105,7 @@ class Diversity:
         self._ahead = min(k // _POSITIONS_PER_GUESS, most_at_once - 1)
         # By column, likenesses that were fetched ahead
         self._asked_ahead: dict[int, np.ndarray] = {}
+        # By column, whether its likenesses have been fetched. Padding is marked, to be never fetched.
         self._is_asked = pool[0] < 0
         is_known = np.isfinite(scores) & (pool >= 0)
         low = np.where(is_known, scores, np.inf).min(axis=1, keepdims=True)

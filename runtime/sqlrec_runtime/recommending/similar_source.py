@@ -17,7 +17,7 @@ from sqlrec_runtime.recommending.sources import LARGE_CATALOGUE, Allowed, Querie
 from sqlrec_runtime.recommending.top_k import top_k_of_row
 from sqlrec_runtime.recommending.vector_index import LONGEST_LIST
 
-# The shortcut asks the model for at least so many similar items, or for four times the list's
+# The shortcut asks the model for at least this many similar items, or for four times the list's
 # length, since a rule may bar some.
 _NEAR_ITEMS = 100
 

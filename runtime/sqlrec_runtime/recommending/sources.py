@@ -21,9 +21,9 @@ from sqlrec_runtime.recommending.top_k import top_k, top_k_of_row
 if TYPE_CHECKING:
     from sqlrec_runtime.recommending.signals.items import ItemSignals
 
-# From so many items on, a list is quicker to find without scoring them all.
+# With at least this many items, a list is quicker to find without scoring them all.
 LARGE_CATALOGUE = 50_000
-FEW_ITEMS = 4096  # Up to so many items are quick to score one by one.
+FEW_ITEMS = 4096  # Up to this many items are quick to score one by one.
 
 _BLOCK_SCORES = 2**21  # About how many scores (queries times items) one batch has
 _PACED_BLOCK_SCORES = 2**19  # The same in a server, where a long request must often give way

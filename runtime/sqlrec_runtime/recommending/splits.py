@@ -3,7 +3,8 @@
 It holds out the last period, each user's last basket (their events at one time), a random share, or
 the rows of validation.select. No split by time divides a basket. Lists are judged by the "wanted"
 events: held-out, liked events of the goal's kind, such as purchases. Evidence is a lesser event,
-such as a view. A repeat is a goal event on an item that the user already has.
+such as a view. A repeat is a goal event on an item that the user already has. A user is "judged" if
+they have a wanted event.
 """
 
 from dataclasses import dataclass, replace
@@ -19,12 +20,14 @@ from sqlrec_runtime.recommending.kinds import EVIDENCE, GOAL, UNDO, EventArrays
 from sqlrec_runtime.recommending.times import first_and_last, length_on_clock, on_one_clock
 from sqlrec_runtime.spec.options.declaration import OptionError
 
-_ENOUGH_USERS = 200  # A period is held out only if so many users have a goal event in it,
-_ENOUGH_JUDGED = 50  # and so many of them can be judged.
+# Unless validation.last names it, a period is held out only if at least _ENOUGH_USERS users have a
+# goal event in it, and at least _ENOUGH_JUDGED have a wanted one.
+_ENOUGH_USERS = 200
+_ENOUGH_JUDGED = 50
 _SHORT_LOG_DAYS = 28  # A log that spans fewer days holds out its last day, not a week or month.
 _PERIOD_DAYS = {"day": 1, "week": 7, "month": 30}
 _RANDOM_SHARE = 0.2  # The default share of each user's goal events to hold out, without times
-_SHARE_OF_USERS = 0.1  # The default share of the users to hold out, where whole users are
+_SHARE_OF_USERS = 0.1  # The default share to hold out when whole users are held out
 # In a log with evidence, about the largest share of the goal events that is held out
 _MOST_GOALS = 0.5
 # A period is shortened by this share, so that an event at its very start is before it.
@@ -42,7 +45,7 @@ class SplitRule(NamedTuple):
     last: float | str | None = None  # validation.last
     share: float | None = None  # validation.split
     seed: int = 0
-    max_users: int | None = None  # If more users could be judged, a sample of so many is.
+    max_users: int | None = None  # The most users to judge. Beyond that, they are sampled.
     may_hold_users: bool = False  # Whether to hold out whole users if none has an event to spare
 
 
@@ -52,7 +55,7 @@ class Split(NamedTuple):
     training: np.ndarray  # All that the validated fit may see
     given: np.ndarray  # The earlier events of users who first appear in the held-out period
     wanted: np.ndarray  # What lists are judged by
-    share_of_repeats: float  # Among the held-out goal events. They are wanted only with repeats.
+    share_of_repeats: float  # Among the held-out goal events, whether or not repeats are wanted
     title: str  # What is held out, for messages, such as "the last week"
     period_start: float = np.inf  # All events after it are held out.
     period: float | None = None  # The length of that period
@@ -88,7 +91,11 @@ class HeldOut:
     def _beside(
         cls, training: EventLog, log: EventLog, split: Split, items: np.ndarray, is_met: np.ndarray
     ) -> "HeldOut":
-        """For each item of `log`, `items` has its number in `training`, and `is_met` whether it is there."""
+        """Gathers the judged users' earlier and wanted events, beside the log `training`.
+
+        For each item of `log`, `items` has its new number, and `is_met` whether `training` has an
+        event on it.
+        """
         events = log.histories
         is_judged = np.bincount(events.rows[split.wanted], minlength=len(events)) > 0
         users = np.where(is_judged, np.cumsum(is_judged) - 1, -1)
@@ -139,7 +146,7 @@ def split_events(events: EventArrays, rule: SplitRule) -> Split | None:
 
 
 def last_period(events: EventArrays, rule: SplitRule, length: float) -> Split | None:
-    """Holds out the last `length` of time. None if that has most events, or nothing to judge by."""
+    """Holds out the last `length` of time. None if it has half of the events or more, or none wanted."""
     assert events.times is not None
     is_late = events.times > _start_of_last(events.times, length)
     if 2 * is_late.sum() >= len(is_late):
@@ -260,8 +267,8 @@ def _period(events: EventArrays, length: float, rule: SplitRule, name: str) -> S
 def _of_each_user(events: EventArrays, rule: SplitRule) -> Split:
     """Holds out each user's last basket or, without times, a random share of their events.
 
-    If most users have just one goal event among their evidence, only some give theirs. Otherwise
-    the fit would have no goal left to learn from.
+    In a log with evidence, most users may have just one goal event. Then only some users' events are
+    held out, so that the fit still has goals to learn from.
     """
     hold_out = _random_share if events.times is None else _last_baskets
     split = hold_out(events, rule)
@@ -321,9 +328,9 @@ def _random_share(events: EventArrays, rule: SplitRule) -> Split:
     quotas = np.minimum(np.maximum(np.rint(share * counts), 1), counts - ~has_evidence)
     chances = np.random.default_rng(rule.seed).random(len(goals))
     goals = goals[np.lexsort((chances, users[goals]))]
-    places = np.arange(len(goals)) - (np.cumsum(counts) - counts)[users[goals]]
+    ranks = np.arange(len(goals)) - (np.cumsum(counts) - counts)[users[goals]]
     is_held = np.zeros(len(users), bool)
-    is_held[goals[places < quotas[users[goals]]]] = True
+    is_held[goals[ranks < quotas[users[goals]]]] = True
     # Without repeats, a pair's goal events go together: one that stayed would bar the item.
     training = ~is_held if rule.repeat else before_held_events(events, is_held)
     title = f"a random {100 * share:g}% of each user's events"
@@ -339,7 +346,10 @@ def _random_users(events: EventArrays, rule: SplitRule) -> Split:
 
 
 def _of_giving_users(events: EventArrays, rule: SplitRule) -> np.ndarray:
-    """Returns a mask of the events of the users who may give some up, or of a sample of those users."""
+    """Returns a mask of all events of the users who can spare one, or of a sample of those users.
+
+    Such a user has a liked goal event, and at least one more event.
+    """
     has_goal = np.bincount(events.users, (events.roles == GOAL) & events.is_liked) > 0
     able = np.flatnonzero(has_goal & (np.bincount(events.users) > 1))
     gives = np.zeros(len(has_goal), bool)

@@ -21,7 +21,7 @@ _EXACT_WHOLE_NUMBERS = 2**53  # Up to here, a float64 holds every whole number.
 # This matches YYYYMMDDHH for the years 1970 to 2099.
 _DATE_AND_HOUR = re.compile(r"(19[7-9]|20\d)\d(0[1-9]|1[0-2])([0-2]\d|3[01])([01]\d|2[0-3])")
 _STRAY_SHARE = 0.02  # About the largest share of the events that can be strays at either end
-# Beyond a gap of so many days lie placeholders like 9999-12-31. They are strays even if they make
+# Beyond a gap of this many days lie placeholders like 9999-12-31. They are strays even if they make
 # up a third of the events.
 _PLACEHOLDER_DAYS = 3650
 
@@ -147,9 +147,9 @@ def _kept_apart(times: np.ndarray, ranks: np.ndarray) -> np.ndarray:
     `ranks` has the times' true order.
     """
     rows = np.flatnonzero(times > 0)
-    _, firsts, places = np.unique(ranks[rows], return_index=True, return_inverse=True)
+    _, firsts, distinct_of_row = np.unique(ranks[rows], return_index=True, return_inverse=True)
     # The bits of positive floats are in their order, and the next float has the next bits.
     steps = np.arange(len(firsts))
     bits = np.maximum.accumulate(times[rows[firsts]].view(np.int64) - steps) + steps
-    times[rows] = bits.view(np.float64)[places]
+    times[rows] = bits.view(np.float64)[distinct_of_row]
     return times

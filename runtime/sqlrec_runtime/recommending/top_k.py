@@ -7,9 +7,9 @@ from functools import cache
 
 import numpy as np
 
-# To find its floor, a row is divided into at least so many blocks, if it is that wide.
+# To find its floor, a row is divided into at least this many blocks, if it is that wide.
 _LEAST_BLOCKS = 256
-_SORTED_SCORES = 128  # Up to so many scores are quicker to sort than to filter by a floor.
+_SORTED_SCORES = 128  # Up to this many scores are quicker to sort than to filter by a floor.
 
 
 def top_k(scores: np.ndarray, k: int, only_positive: bool = False) -> tuple[np.ndarray, np.ndarray]:

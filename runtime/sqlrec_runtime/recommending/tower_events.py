@@ -96,7 +96,7 @@ class TowerEvents:
         rows = self.dataset_rows(is_kept)
         weights = np.zeros(len(targets.labels), np.float32)
         weights[rows] = kept_events.weights
-        # Whether a row keeps its item off its user's list
+        # Whether a row is a goal event, which keeps its item off its user's list in validation
         is_barring = np.zeros(len(weights), bool)
         is_barring[rows] = kept_events.roles == GOAL
         labels = item_labels(targets.items, weights > 0)
@@ -104,7 +104,10 @@ class TowerEvents:
 
 
 def report_joint_ids(log: EventLog) -> None:
-    """Notes that users are identified by several columns, since one of context would split a user up."""
+    """Notes that users are identified by several columns, if they are.
+
+    A column of context among them, such as a device, would split one user into several.
+    """
     names = log.users.names
     if len(names) > 1:
         text = (

@@ -40,7 +40,7 @@ class VectorIndex:
     starts: np.ndarray  # Cell c has the members from starts[c] up to starts[c + 1].
     members: np.ndarray  # The items, sorted by cell
     lengths: np.ndarray  # The length of each member's vector
-    # A search ends after so many cells in a row that add nothing to its list.
+    # A search ends after this many cells in a row that add nothing to its list.
     patience: int = 0
     # The same for searches by cosine, for similar items. 0 means that the index is not used for those.
     cosine_patience: int = 0

@@ -17,7 +17,8 @@ from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.items import with_zero_rows
 
 NEVER = 1e6  # The days or baskets since something that has not happened
-STOPPED = 1e-9  # The factor on the score of an item that has stopped selling
+# The factor on the score of an item that has stopped selling, and so also the least score of any other
+STOPPED = 1e-9
 HALF_LIVES = {"6h": 0.25, "1d": 1, "3d": 3, "7d": 7, "21d": 21, "60d": 60}  # In days
 SELLING = "selling"  # The key of `ItemSignals.selling` among the fadings
 ALL_EVENTS = "item_events_3d"  # The one faded share that counts events of every kind
@@ -25,12 +26,12 @@ _TRENDS = (("1d", "7d"), ("3d", "21d"), ("7d", "60d"))  # A short and a long hal
 # An item's age is capped. It would otherwise tell how long the log is, which differs in every
 # period that the trees learn from.
 OLDEST_DAYS = 90
-_MOST_KINDS = 8  # Only so many of the commonest kinds of event get signals of their own.
-_PRIOR_EVENTS = 3  # A rate is pulled towards the usual one, as if by so many more events.
-# "Recent" reaches back over at least so many sales, or an eighth of all if that is fewer.
+_MOST_KINDS = 8  # Only this many of the commonest kinds of event get signals of their own.
+_PRIOR_EVENTS = 3  # A rate is pulled towards the usual one, as if by this many more events.
+# "Recent" reaches back over at least this many sales, or an eighth of all if that is fewer.
 _LATEST_EVENTS = 1000
-# An item has stopped selling if it had at least so many sales, none of them recent, and its present
-# pause is more than so many times its longest before.
+# An item has stopped selling if it had at least _SALES_TO_TELL_A_STOP sales, none of them recent, and
+# its present pause is more than _PAUSES_TO_TELL_A_STOP times its longest before.
 _SALES_TO_TELL_A_STOP = 10
 _PAUSES_TO_TELL_A_STOP = 3
 _SHORT_LOG_DAYS = 28  # In a log that spans fewer days, "recent" is a day rather than a week.
@@ -123,6 +124,7 @@ class ItemSignals:
         return np.argsort(-self.guest_scores, kind="stable")
 
     def with_more_items(self, is_known: np.ndarray) -> "ItemSignals":
+        """Returns the signals for more items, among which `is_known` marks these. The others get 0."""
         return replace(
             self,
             columns={
@@ -171,8 +173,8 @@ def _repeats(goals: Histories, count: int) -> dict[str, np.ndarray]:
 
 
 def _gaps(goals: Histories, moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns, for each repeat, its item and its distance in `moments` from the same user's last
-    sale of it.
+    """Returns, for each repeat, its item and its distance in `moments` from the same user's
+    previous sale of it.
     """
     pairs = goals.pairs
     order = np.argsort(pairs, kind="stable")

@@ -38,12 +38,12 @@ _KEPT = 100  # The most links that an item keeps in one table
 # About the most links in one table, so in a large catalogue each item keeps fewer
 _KEPT_IN_ALL = 3_000_000
 _KEPT_FOR_A_STEP = 30  # The links of each item that are used where two tables are chained
-_WINDOW = 10  # An item counts as following another for about so many events.
-_WINDOW_ENTRIES = 4e7  # A long log gets a shorter window, to stay within so many entries.
+_WINDOW = 10  # An item counts as following another for about this many events.
+_WINDOW_ENTRIES = 4e7  # A long log gets a shorter window, to stay within this many entries.
 _LIKENESS_TERMS = 1e9  # The most multiplications for comparing the items' attributes
 _ROWS_AT_A_TIME = 2048  # The items whose links one thread computes in one step
-_SHRINK = 3  # Added to an item's count of events, so that rare items are trusted less
-_MOST_DESCRIBED = 8  # More attributes than this are merged into one.
+_SHRINK = 3  # Added to an item's weighted count of events, so that rare items are trusted less
+_MOST_DESCRIBED = 8  # If there are more attributes than this, all are merged into one.
 
 
 @dataclass(frozen=True)
@@ -106,11 +106,11 @@ class Links:
             matrix = with_empty_columns(table.matrix(table.row_count), is_known)
             return SparseRows.of_matrix(with_empty_rows(matrix, is_known))
 
-        places = np.append(0, np.cumsum(is_known))
+        old_rows = np.append(0, np.cumsum(is_known))
         return Links(
             {name: widened(table) for name, table in self.tables.items()},
             {
-                column: rows._replace(starts=rows.starts[places])
+                column: rows._replace(starts=rows.starts[old_rows])
                 for column, rows in self.described.items()
             },
         )
@@ -158,7 +158,7 @@ def _of_order(events: Histories, count: int) -> dict[str, sparse.csr_array]:
     window = max(2, round(longest * len(baskets) / max(len(events.items), 1)))  # In baskets
 
     def earlier(distances: range) -> sparse.csr_array:
-        """Returns, for each basket, the items of its user's baskets that lie so far before it."""
+        """Returns, for each basket, the items of its user's baskets at these distances before it."""
         steps = sparse.csr_array((len(users), len(users)), dtype=np.float32)
         for distance in distances:
             later = distance + np.flatnonzero(users[distance:] == users[:-distance])

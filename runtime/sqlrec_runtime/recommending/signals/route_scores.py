@@ -17,7 +17,7 @@ from sqlrec_runtime.recommending.top_k import top_k
 
 Factors = list[tuple[SparseRows, SparseRows]]  # For each route: (users, items) and (items, items)
 
-_HELD_SCORES = 2**17  # Up to so many scores stay in the processor's cache, and are held densely.
+_HELD_SCORES = 2**17  # Up to this many scores stay in the processor's cache, and are held densely.
 
 
 class RouteScores(ABC):

@@ -44,10 +44,12 @@ class Signals:
         return len(self.items.selling)
 
     def of_pairs(self, histories: Histories) -> PairSignals:
+        """Returns the signals that come from these users' own events and the items' statistics."""
         has_order = "all" not in self.tastes  # That taste is used only if the log has no times.
         return PairSignals(histories, self.items, has_order)
 
     def of_links(self, histories: Histories) -> LinkSignals:
+        """Returns the signals that come from following the links from these users' histories."""
         return LinkSignals(histories, self.links, self.item_count, self.tastes)
 
     def at(self, histories: Histories, pairs: Candidates) -> Columns:
@@ -65,7 +67,7 @@ class Signals:
     def save(self, upload: Upload, folder: str) -> None:
         """Saves the arrays.
 
-        Tables' files are numbered, since their names may hold a user's column names.
+        A table's files are numbered, since its name may be a column's, which need not suit a file.
         """
         items = self.items
         names = {

@@ -25,13 +25,13 @@ from sqlrec_runtime.recommending.signals.links import Links, counted
 from sqlrec_runtime.recommending.signals.pairs import Columns
 from sqlrec_runtime.recommending.signals.route_scores import route_scores
 
-DEPTH = 30  # The items that each route proposes
+DEPTH = 30  # How many items each route proposes
 OF_ATTRIBUTES = ("alike", "alike_then", "then_alike")  # The links that make an item similar
 
 # An event's weight is multiplied by this for each basket back.
 _FADES = {"last": 0.0, "late": 0.6, "long": 0.95}
 _LEAST_FADED = 0.02  # An event whose factor has faded below this is dropped.
-_MOST_ITEMS = 150  # A taste keeps only so many of a user's items, those of the highest weight.
+_MOST_ITEMS = 150  # A taste keeps only this many of a user's items, those of the highest weight.
 # The tastes that each link is followed from, if the log has times
 _FOLLOWED_FROM = {
     "together": ("last", "late", "long"),
@@ -139,8 +139,8 @@ class LinkSignals:
                     )
                     keys.append(column_keys)
                     terms.append(column_terms)
-        distinct, places = np.unique(np.concatenate(keys), return_inverse=True)
-        sums = np.bincount(places, np.concatenate(terms), len(distinct))
+        distinct, key_of_term = np.unique(np.concatenate(keys), return_inverse=True)
+        sums = np.bincount(key_of_term, np.concatenate(terms), len(distinct))
         causes = Candidates.of_pairs(distinct, len(users))
         strongest = causes.with_scores(sums).highest(count=1)
         items = np.full(len(users), NO_ITEM)
