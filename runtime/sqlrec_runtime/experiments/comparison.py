@@ -187,8 +187,8 @@ def _check_nulls(
 ) -> bool:
     """Warns of units whose metric is NULL, and returns whether the metric is still valid.
 
-    It is not if the arms differ in how often it is NULL, since their remaining units then differ
-    too.
+    It is invalid if it is NULL more often in one arm, since the arms' remaining units are then no
+    longer alike.
     """
     counts = {name: arm.units for name, arm in arms.items()}
     null_count = sum(units.values()) - sum(counts.values())

@@ -21,8 +21,8 @@ def hold_name(experiment: Experiment) -> str:
 def wanted_holds(experiments: Iterable[Experiment], kept_days: float) -> dict[str, int | None]:
     """Returns, by each hold's name, the time from which it keeps the rows, or None to release it.
 
-    `kept_days` is --live-days. A hold reaches back that long before the experiment's start, and is
-    released that long after its end.
+    `kept_days` is --live-days. A hold reaches back that many days before the experiment's start,
+    and is released that many days after its end.
     """
     retention = round(kept_days * DAY)
     holds: dict[str, int | None] = {}

@@ -30,7 +30,8 @@ class Pick(NamedTuple):
 
     side: str
     place: int  # The item's index in that side's own list
-    # False in a round where a side could run out, since such picks would favour the other side
+    # Whether events on the item count for `side`. False in a round where a side could run out, since
+    # such picks would favour the other side.
     is_credited: bool
     chance: float  # The chance that this item got this position, given the picks above it
 

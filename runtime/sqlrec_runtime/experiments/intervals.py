@@ -30,8 +30,8 @@ _NARROWEST_AT_UNITS = 5000
 _WIDENING = 4.25
 _GROWTH_PRECISION = 1.002  # The bisection stops when its ends are within this factor.
 
-# Welch's interval errs too often if the arms' sizes differ by over this factor, and the metric is
-# rare: under this share of the units carry it, and under this many in the smaller arm.
+# Welch's interval errs too often if the arms' sizes differ by over _UNEVEN_FACTOR, and the metric is
+# rare: under _RARE_SHARE of the units carry it, and under _FEW_INFORMATIVE_UNITS in the smaller arm.
 _UNEVEN_FACTOR = 1.5
 _RARE_SHARE = 0.25
 _FEW_INFORMATIVE_UNITS = 100

@@ -10,7 +10,7 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.parallel import THREADS
 from sqlrec_runtime.spec.values.sql import quiet_duckdb
 
-# The database's memory limit, which is never under that for two threads
+# The database's memory limit is this for each thread, and at least twice this.
 _MEGABYTES_FOR_A_THREAD = 250
 
 

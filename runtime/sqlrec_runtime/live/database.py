@@ -56,7 +56,7 @@ class LiveDatabase(ABC, Generic[Connection]):
 
     @abstractmethod
     def exists(self) -> bool:
-        """Whether the tables are there. Unlike the other methods, this one does not create them."""
+        """Whether the store's file or tables are there. Unlike other methods, it creates nothing."""
 
     @abstractmethod
     def rows(

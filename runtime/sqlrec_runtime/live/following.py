@@ -37,7 +37,7 @@ _EXPOSURE_SECONDS = 1.0
 _REST_FACTOR = 50
 _EVENTS_AT_A_TIME = 2000
 _LISTS_AT_A_TIME = 500
-# The most lists that one read counts. Earlier counts are also halved after this many new lists.
+# The most lists that one read counts. It is also the counts' half-life, in lists.
 _REMEMBERED_LISTS = 10_000
 _REMEMBERED_EVENTS = 50_000  # A repeat is recognized among at least this many latest events.
 
@@ -81,7 +81,7 @@ class LiveTrends(Follower):
         self._items = model.log.items
         self._history = LiveHistory(model.log.columns, model.log, model.stored.metadata.created)
         self._trained_until = self._history.trained_until or 0
-        # The training's last time may lie ahead of the wall clock.
+        # Events before this are not read. The training's last time may lie ahead of the wall clock.
         self._earliest = min(self._trained_until, self._history.saved)
         self._seen: dict[int, None] = {}  # Hashes of the latest events, oldest first
         self._trends = Trends(model.signals.items)

@@ -7,7 +7,8 @@ drops those duplicates, and translates the rest into the model's terms:
 - Items and kinds (view, purchase, ...) become the model's numbers. The goal is the kind that the
   model predicts, and an event without a kind is a goal event.
 - Times, which are microseconds since 1970, are put on the model's clock. That is the unit of its
-  time column, in which a day is `columns.day` long. A model without real times has no clock.
+  time column, in which a day is `columns.day` long. A model without real times has no clock. A
+  basket is a user's events at one time.
 """
 
 from bisect import bisect_right
@@ -152,6 +153,7 @@ class LiveHistory:
         stored_times = self._stored_times(stored, item_numbers)
         if not stored_times:
             return events
+        # An event without a kind may match any goal kind. In a model without kinds, all have kind 0.
         goals = np.flatnonzero(self._roles == GOAL).tolist() or [0]
         new_events = []
         for event, item in zip(events, item_numbers, strict=True):
@@ -193,7 +195,8 @@ class LiveHistory:
             del stored_times[:1]
             return has_one
         step = self.resolution
-        # Databases cut a time short, but some round the parts of a second.
+        # A stored time was usually cut short, and so lies up to a step before the live one. Some
+        # databases round the parts of a second instead, which may put it half a step after.
         least_gap = -step / 2 - 1 if step <= SECOND else -1
         for position, stored_time in enumerate(stored_times):
             if least_gap <= time - stored_time < step:
@@ -237,6 +240,7 @@ class LiveHistory:
         A dated event's time is on the model's clock. An undated event counts as having just
         happened, and its time only tells which events happened together.
         """
+        # The recent events get distinct negative times, which keep each in a basket of its own.
         times = np.array(
             [event.time for event in events] + list(range(-recent_count, 0)), np.float64
         )

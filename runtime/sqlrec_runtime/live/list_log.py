@@ -47,7 +47,7 @@ class ShownList(NamedTuple):
     request_id: str
     time: int  # In microseconds since 1970
     user: object
-    is_guest: bool | None  # None for similar items
+    is_guest: bool | None  # Whether the user is absent or unknown. None for similar items.
     model: str
     version: int
     items: list[object]

@@ -110,7 +110,8 @@ class Live:
     def user(self, user: object, skip_shown: object = None) -> LiveUser:
         """Reads a user's live events, and the items shown to them within the time `skip_shown`.
 
-        Both are empty for a guest, or if the store fails.
+        Both are empty for a guest, or if the store fails. Raises a RequestError if `skip_shown` is no
+        length of time, or is given for a guest.
         """
         since = None if skip_shown is None else _shown_since(skip_shown, user)
         user_id = "" if user is None else id_text(user)

@@ -36,13 +36,13 @@ class ListRow(NamedTuple):
     request_id: str
     time: int
     user_id: str | None
-    is_guest: int | None  # NULL for a list of similar items
+    is_guest: int | None  # Whether the user was absent or unknown. NULL for similar items.
     model: str
     version: int
     # These four are JSON arrays, with an entry for each listed item.
     items: str
     scores: str
-    propensities: str | None  # Each item's chance of its position. NULL if all are 1.
+    propensities: str | None  # Each item's chance of its position. NULL stands for all 1.
     item_arms: str | None  # Only for an interleaved list
     user_is_integer: int
     item_is_integer: int

@@ -57,8 +57,8 @@ class SqliteDatabase(LiveDatabase[_Connection]):
     def rows_for_a_list(
         self, columns: Sequence[str], source: str, parameters: Parameters
     ) -> list[Row]:
-        # All rows come as one JSON value, since Python's driver lets other threads go first at
-        # every row.
+        # All rows come as one JSON value, since Python's driver releases the GIL at every row, and
+        # would then wait behind the other threads.
         sql = f"SELECT json_group_array(json_array({', '.join(columns)})) FROM {source}"
         rows: list[Row] = msgspec.json.decode(self.rows(sql, parameters)[0][0])
         return rows

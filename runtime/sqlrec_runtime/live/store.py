@@ -106,6 +106,7 @@ class LiveStore:
         if not rows:
             return self.database.has_numbered(LISTS)
         first_number, first_time = rows[0]
+        # Numbers start at 1, so a higher first one says that rows were removed.
         return bool(first_number > 1 and first_time > time)
 
     def remove_some_older_than(self, cutoff: int) -> int:

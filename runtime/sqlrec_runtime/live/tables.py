@@ -131,13 +131,14 @@ def write_parquet(store: LiveStore, table: LiveTable, since: int, path: Path) ->
 
 
 def write_no_rows(table: LiveTable, path: Path) -> None:
+    """Writes an empty result, with its ids as text."""
     pq.write_table(pa.schema(table.types).empty_table(), path)
 
 
 def _integer_ids(
     store: LiveStore, table: LiveTable, numbers: range, since: int
 ) -> dict[str, pa.DataType]:
-    """Returns {column: int64} for user and for item, if all its ids were sent as integers."""
+    """Returns the type int64 for each of the columns user and item whose ids were all integers."""
     query = f"SELECT min(user_is_integer), min(item_is_integer) FROM {table.name} WHERE {_PAGE_CONDITION}"
     flags: dict[str, set[int | None]] = {"user": set(), "item": set()}
     for ((users_are_integers, items_are_integers),) in store.pages(

@@ -212,6 +212,7 @@ class _Server:
             model_name,
             search_text,
         )
+        # Only a plain list may run on the event loop, so any other request has None as its route.
         route = (endpoint.name, model_name) if _is_plain_list(endpoint, data) else None
         if route in self._quick_routes:
             try:

@@ -88,7 +88,7 @@ def _treatments_list(
         raise Error("Its model has not been loaded.")
     model, ranker = loaded
     args = replace(usual.args, options=running.options_over(usual.args.options or {}))
-    # With the same skip_shown, one read of the live store serves both arms.
+    # Another skip_shown leaves other items out, so the live store must be read again.
     if args.skip_shown != usual.args.skip_shown:
         args.live_user = None
     setup = ListSetup(model, ranker or usual.ranker, args)

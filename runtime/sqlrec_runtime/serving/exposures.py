@@ -1,7 +1,7 @@
 """How often each of a served model's items has been shown, for the option `explore`.
 
 Exploration draws random items, and favours those that were rarely shown. The counts come from the
-live store's log of lists. Without a live store, each item's users in training stand in for them.
+live store's log of lists. Without a live store, an item's count of users in training is used.
 """
 
 from functools import cached_property

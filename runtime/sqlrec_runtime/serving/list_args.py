@@ -82,6 +82,7 @@ class ListArgs:
 
     @property
     def skip_shown(self) -> object:
+        """The option skip_shown as it was given, which is a length of time, or None."""
         return option_values(self.options).get(SKIP_SHOWN) if self.options else None
 
     @property
@@ -97,7 +98,9 @@ class ListResult:
     entries: Listed
     known_user: bool = False
     unknown_items: list[object] = field(default_factory=list)  # Among the request's ids
-    # The remaining fields have an entry for each listed item.
+
+    # The remaining fields say something of each listed item.
+
     # The chance that it had of its position, or None if nothing was left to chance
     propensities: Sequence[float | None] | None = None
     # Hashes of its values in the arguments' `counted_column`

@@ -66,7 +66,7 @@ class CheckedOptions:
 
 
 class OptionsCache:
-    """The checked options of one model, with its items and the columns of its table of users."""
+    """Caches the checked options of one model. `user_columns` are those of its table of users."""
 
     def __init__(self, model: ListModel, items: ItemIndex, user_columns: list[str]) -> None:
         self._model = model

@@ -1,6 +1,6 @@
 """Turns the rows that a pipeline has listed into entries of Python's values, and searches the items.
 
-A pipeline names items by their rows in an `ItemIndex`, and an item's first row is called its place.
+A pipeline names items by their rows in an `ItemIndex`, and an item's place is its first row's number.
 An entry is a dict with the item's id under "item", and maybe its other columns under "columns". An
 id of several columns is a tuple.
 """

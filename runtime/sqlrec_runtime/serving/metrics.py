@@ -100,7 +100,7 @@ class PrometheusMetrics:
             registry=registry,
         )
         self._live = _LiveMetrics(registry)
-        self._loaded_by_worker: dict[int, LoadedVersions] = {}  # By worker
+        self._loaded_by_worker: dict[int, LoadedVersions] = {}
         # All names that were ever loaded, so that their gauges can fall to 0
         self._names: set[str] = set()
 

@@ -94,6 +94,7 @@ class RecentReplies:
             self._lists_dropped += fact.lists
 
     def add(self, time: int, reply: Replied) -> None:
+        """Counts a reply that was sent at `time`."""
         time_bin = math.log(max(reply.seconds / _SHORTEST_SECONDS, 1), _BIN_GROWTH)
         columns = [min(int(time_bin), _TIME_BINS - 1)]
         if reply.status >= 400:

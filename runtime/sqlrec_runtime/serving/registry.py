@@ -86,10 +86,12 @@ class Registry:
         return sorted(self._defaults) or self._open_store(self._settings.store).names()
 
     def store(self, ref: ModelRef) -> ModelStore:
+        """Returns the model store that the reference names, or else the server's default one."""
         return self._open_store(ref.store or self._settings.store)
 
     def stores(self) -> dict[str | None, ModelStore]:
         """Returns the served models' stores, by their addresses. None stands for the default store."""
+        # If the whole store is served, a nameless reference leads to the default store.
         refs = self._defaults.values() or [ModelRef("")]
         return {ref.store: self.store(ref) for ref in refs}
 
@@ -140,7 +142,7 @@ class Registry:
         return None
 
     def safe_to_map(self, stored: StoredModel) -> StoredModel:
-        """Returns the version set to map copies of its files into memory, and not the store's own.
+        """Returns the same version, but one that maps copies of its files and not the store's own.
 
         Otherwise a file that is overwritten in the store could crash the server.
         """

@@ -19,7 +19,8 @@ _LARGEST_EXACT = 2**53 - 1
 class LargeIntegers(NamedTuple):
     """Where a model has integers that JavaScript would round.
 
-    Replies give all integers of such a place as text, so that a client always sees one type there.
+    Replies then give all the ids, or all of that column's integers, as text, so that a client always
+    sees one type there.
     """
 
     in_ids: bool  # In any id of a user or an item

@@ -113,7 +113,10 @@ class Turn:
 
     @contextmanager
     def aside(self) -> Iterator[None]:
-        """Leaves the lane for the block, which waits for a store. The wait does not count as its time."""
+        """Leaves the lane for the block, which waits for a store.
+
+        The wait does not count towards the request's time limit.
+        """
         lane = self._lane
         assert lane is not None
         self._leave()

@@ -19,7 +19,8 @@ from sqlrec_runtime.data.values import plain
 from sqlrec_runtime.pacing import give_way
 
 _ROWS_AT_A_TIME = 8192
-_MAX_WORDS = 12  # Further words of the typed text are ignored, as are further characters.
+# The typed text is cut to this many words and characters.
+_MAX_WORDS = 12
 _MAX_CHARACTERS = 200
 _SAMPLED_ITEMS = 1000  # About how many rows are read to guess the title's column
 _SAMPLED_FOR_IMAGES = 20  # The rows that are read to tell whether a column holds images
@@ -30,7 +31,7 @@ _MAY_NAME_A_TITLE = re.compile("title|name|headline", re.I)
 
 # The classes of matches, from the best
 _WHOLE_ID = 0
-_WHOLE_TITLE = 1  # The title has these words and no others, but for any in brackets.
+_WHOLE_TITLE = 1  # The title has these words and no others, except for any in parentheses.
 _WORDS_OF_TITLE = 2
 _STARTS_IN_TITLE = 3  # Each word is the start of one in the title.
 _START_OF_ID = 4

@@ -1,6 +1,6 @@
 """Gathers the history for one user's list, and turns it into the pipeline's `Queries`.
 
-A user's events can come from four places:
+A user's events can come from four origins:
 
 - stored: the model version keeps the events that it was trained on.
 - live: the live store has what the user has done since.

@@ -77,7 +77,7 @@ class _Workers:
                 raise Error(fault)
 
     def ended(self, wait_seconds: float) -> list[BaseProcess]:
-        """Waits up to that long for a worker to end, and returns all that have ended."""
+        """Waits up to `wait_seconds` for a worker to end, and returns all that have ended."""
         wait([process.sentinel for process in self._processes], wait_seconds)
         return [process for process in self._processes if not process.is_alive()]
 
@@ -87,7 +87,7 @@ class _Workers:
         emit(Notice(text, warning=True))
         try:
             self.start(count=1)
-        except Error as error:  # The other workers go on. This one ends, and so is replaced again.
+        except Error as error:  # The others go on. The new worker ends, and is replaced in turn.
             emit(Notice(str(error), warning=True))
             time.sleep(1)
 

@@ -21,7 +21,7 @@ import msgspec
 from sqlrec_runtime.summaries.questions import Locations, Question, SummaryUpdate
 
 _MAX_KEPT = 100  # Questions whose latest summaries are cached
-# Questions that the summarizer has at once. A further one must be asked again.
+# The most questions that the summarizer has at once. A further one must be asked again.
 _MAX_IN_PROGRESS = 12
 # A summary is made again only on request, and after a pause this many times as long as it took.
 _REST_FACTOR = 4

@@ -5,7 +5,7 @@ computed from this copy. Rows have rising numbers, and each block of BLOCK_ROWS 
 A block is copied when a summary first needs it, and again whenever its count or its span of time
 has changed. That one rule covers new rows, old ones that are removed, and those that FORGET erases.
 
-Ids of users and lists are kept only as hashes. Times are microseconds since 1970.
+The ids of users and the request ids are kept only as hashes. Times are microseconds since 1970.
 """
 
 import secrets

@@ -42,7 +42,7 @@ class SummaryUpdate(NamedTuple):
     """The summarizer's progress, summary or error for one question."""
 
     question: Question
-    progress: float = 0.0  # The share of the live store's rows that has been read for it
+    progress: float = 0.0  # From 0 to 1, how far the copying of the rows that it needs has come
     summary: bytes | None = None  # As JSON
     error: str | None = None
     is_last: bool = False

@@ -49,6 +49,8 @@ class Arm(Struct):
 
 
 class ExploredList(Struct):
+    """A list that was made for the Explorer. The name has nothing to do with the option explore."""
+
     model: str
     version: int
     type: str
@@ -90,6 +92,7 @@ def abilities(call: Call) -> Struct:
 
 
 def recommend(call: Call) -> Struct:
+    """Answers as :recommend does, but with an `ExploredList`, and outside any experiment."""
     setup = lists.recommend_setup(call, call.body)
     return _explored(call, setup, lambda: lists.make_list(call, setup))
 

@@ -37,7 +37,7 @@ class Name(Struct):
 
 class ServedModel(Struct):
     name: str
-    default: str  # What the bare name stands for, such as name@prod
+    default: str  # What the bare name stands for, such as home@prod
     names: list[Name] = []
     unreadable: list[str] = []  # Other names, under which nothing answers
     versions: list[int] = []
@@ -48,7 +48,7 @@ class ServedModel(Struct):
 
 
 class Server(Struct):
-    version: str
+    version: str  # Of sqlrec
     is_live: bool
     is_demo: bool
     rules: dict[str, str]  # --where and --score

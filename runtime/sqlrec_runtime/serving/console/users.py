@@ -58,7 +58,7 @@ class History(Struct):
 
 
 def find_users(call: Call) -> Struct:
-    """Returns the version's users whose ids best match the typed text."""
+    """Returns the version's users whose ids or other text columns best match the typed text."""
     model = call.model()
     log = _log_with_users(model)
     if log is None:
