@@ -30,8 +30,8 @@ class Result:
         self._table = table
         self.message = message
         self.truncated = truncated  # Whether there were more rows than the shell asked for
-        # If this is set, a narrow terminal keeps the first so many columns and may drop the rest.
-        # Otherwise it shows each row as a block of lines.
+        # The number of leading columns that a narrow terminal must show. It may hide the rest. With
+        # None it hides no column, and shows each row as a block of lines if they do not fit.
         self.main_columns: int | None = None
         # A function that draws the rows as SVG, for Jupyter
         self.chart: Callable[[Rows], str] | None = None

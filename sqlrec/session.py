@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from sqlrec.statements.stage_area import StageArea
 
 Variables = Mapping[str, object] | None
-# How often a statement restarts because a version that it uses was dropped or rewritten meanwhile
+# The most restarts of a statement whose model version is dropped or rewritten while it runs
 _MAX_RESTARTS = 10
 
 
@@ -267,13 +267,13 @@ class Session:
             return result
         if steps.quiet:
             context = replace(context, emit=self._emit_notices)
-        place = attempt.folder if attempt else folder()
-        program = attempt.prepare(steps, context) if attempt else steps.prepare(context, place)
+        work = attempt.folder if attempt else folder()
+        program = attempt.prepare(steps, context) if attempt else steps.prepare(context, work)
         if attempt and attempt.launch:
-            return steps.publish(context, place, attempt.launch(context.emit))
+            return steps.publish(context, work, attempt.launch(context.emit))
         job = attempt.id if attempt else None
         with self._worker.running(program, job, context.emit, steps.needs_new_process) as running:
-            return steps.finish(context, place, running)
+            return steps.finish(context, work, running)
 
     def _stage_area(self, attempt: Attempt | None) -> AbstractContextManager[StageArea]:
         """Holds this statement's own part of the --stage folder or bucket.
@@ -369,6 +369,6 @@ def _located(statement: syntax.Statement) -> Iterator[None]:
 
 
 def _print_notice(event: Update) -> None:
-    """The default listener. `Session.listener` shows it to users, so its parameter keeps its name."""
+    """The default listener. Users can call it as `Session.listener`, so the name `event` is public."""
     if isinstance(event, Notice):
         print(("Warning: " if event.warning else "") + event.text, file=sys.stderr)

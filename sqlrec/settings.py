@@ -12,7 +12,7 @@ from sqlrec.addresses import data_source_address, live_store_address, stage_addr
 from sqlrec_runtime.paths import full_path
 from sqlrec_runtime.store.locations import check_location
 
-Place = str | os.PathLike[str] | None
+Place = str | os.PathLike[str] | None  # A URL or a path, as the user gives it
 
 DATA_SOURCE_VARIABLES = ("SQLREC_DATASOURCE", "SQLFLOW_DATASOURCE")
 
@@ -24,7 +24,7 @@ class Settings:
     home: Path
     lock_timeout: float = 30.0  # Seconds to wait for a database file that another process locks
     trust_code: bool = False  # Whether Python code that is stored with a model may run
-    # --stage: the folder or bucket for a query's rows while a statement runs. None means `home`.
+    # --stage: the folder or bucket for a query's rows while a statement runs. None means under `jobs`.
     stage: str | None = None
     # The live store that the user named, if any: see `live_store`.
     named_live_store: str | None = field(default=None, repr=False)  # It may hold a password.

@@ -105,4 +105,5 @@ class Arguments:
             raise self.fault(f"{self.function} does not take this argument.")
 
     def fault(self, message: str) -> Exception:
+        """Returns an error that points at the last argument read, and shows the signature."""
         return self.source.error(f"{message} Write {self._usage}.", self._last.span)

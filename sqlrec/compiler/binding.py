@@ -1,8 +1,8 @@
 """Decides which of a query's columns are labels, features, the time and the kind of event.
 
 This step of TO TRAIN needs only the columns' names. Each entry of a COLUMN clause is a `Request`,
-which selects columns by a name, a regular expression or *. If several entries select one column,
-the most specific wins. A group is the word after FOR, such as user or item.
+which selects columns by a name, a regular expression or *. A group is the word after FOR, such as
+user or item. If several entries of one group select a column, the most specific wins.
 
 A *cross* is a CROSS of several columns. The *base* is the stored model after USING, which a *warm
 start* goes on training.

@@ -129,6 +129,7 @@ def _ids(profiler: Profiler, profile: Profile, request: Request) -> Category:
 
 
 def _holds_lists(profile: Profile, request: Request) -> bool:
+    """Whether a text column is split into lists although the statement names no delimiter."""
     is_integer_lists = profile.is_integers and profile.longest > 1
     return is_integer_lists or request.uses("SEQUENCE", "SEQ_CATEGORY_ID")
 

@@ -78,6 +78,7 @@ class Request:
         return self.selector.text
 
     def uses(self, *functions: str) -> bool:
+        """Whether the entry has any of these functions around its column."""
         return not set(functions).isdisjoint(self.functions)
 
 

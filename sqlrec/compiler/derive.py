@@ -45,7 +45,7 @@ from sqlrec_runtime.spec.values.sql import quote_text
 # least 2 and at most _MAX_BINS.
 _MAX_BINS = 64
 _ROWS_PER_BIN = 50
-_REPEATS = 5  # Integers that typically occur this often are worth an embedding each.
+_REPEATS = 5  # Integers that typically occur this many times are worth an embedding each.
 _SEASON_DAYS = 90  # Dates must span this many days to get features for their day and month.
 
 
@@ -95,6 +95,7 @@ def _with_shared_embedding(
 ) -> Embedding:
     """Returns the sequence with the category and the dim of the column that it shares."""
     assert sequence.share is not None
+    # Reversed, so that a column's first embedding is the one that stays in the dict.
     owners = {
         feature.column: feature
         for feature in reversed(features)
@@ -142,6 +143,7 @@ class _Deriver:
         ):
             return policy_features
         features = self._features_for_request(profile, request, is_whole_side)
+        # Text that is read as numbers or as a list may well differ in every row.
         is_split = profile.kind is Kind.TEXT and any(
             isinstance(feature, Number) or feature.pooled for feature in features
         )
@@ -330,5 +332,5 @@ def _calendar_parts(profile: Profile) -> list[CalendarPart]:
     if profile.kind is Kind.TIME:
         return ["hour"]
     parts: list[CalendarPart] = ["weekday", "hour"] if profile.has_times else ["weekday"]
-    # Over a short span these would only name the training days, and later days would be unseen.
+    # Over a short span, day and month would only name the training days, and later ones be unseen.
     return [*parts, "day", "month"] if profile.days >= _SEASON_DAYS else parts

@@ -29,7 +29,8 @@ from sqlrec_runtime.spec.options.declaration import OptionError
 
 # The column functions that an item's attribute may have
 _FUNCTIONS = ("DENSE", "SPARSE", "TEXT", "CATEGORY", "WEIGHTED_CATEGORY")
-_MANY_TIMES = 3  # An id has at least this many times more values than a group of ids.
+# For telling an id, such as item_id, from a column that groups the ids, such as genre
+_MANY_TIMES = 3  # The fewest ids per group, on average
 _NEARLY_ONE = 1.1  # The most groups per id, on average. A few items may have changed their genre.
 _MISSPELT = 0.85  # A kind that is this similar to one in the data is taken for a typo.
 # Words in the name of a column that holds amounts, and not ids
@@ -183,6 +184,7 @@ def _attribute(profiler: Profiler, profile: Profile, request: Request, emit: Lis
     if request.functions == ("DENSE",) or (not request.functions and is_vector(profile)):
         return replace(dense(profile, request), group="item")
     if request.functions:
+        # Without SPARSE's size, the ids get a vocabulary even if they are small integers.
         ids = category_of(profiler, profile, replace(request, size=None), emit)
     elif profile.kind is Kind.TEXT and not profile.is_list:
         derived = _from_text(profiler, profile)

@@ -182,6 +182,7 @@ def _classes(
             raise Error(f"The label {column} is text, and this model predicts a number. Cast it.")
         return None
     implied = "binary" if len(values) == 2 else "multiclass"
+    # A loss that does not suit such classes asks for a regression, unless something rules that out.
     if implied not in tasks and not (purpose or class_count or kind is Kind.TEXT):
         return None
     if (vocabulary := settings.task.label_vocabulary) is not None:
@@ -210,6 +211,7 @@ def _classes(
         raise Error(f"The label {column} holds fractions, not classes. Train a regressor instead.")
     if (purpose or kind is Kind.TEXT) and len(values) > MAX_CLASSES:
         raise Error(f"The label {column} has more than {MAX_CLASSES:,} classes. Is it an id?")
+    # Integers count as classes if there are few, and each has two rows or more on average.
     few_integers = len(values) <= min(_MAX_INTEGER_CLASSES, sum(counts.values()) / 2)
     if purpose or len(values) == 2 or kind is Kind.TEXT or (kind is Kind.INTEGER and few_integers):
         return values

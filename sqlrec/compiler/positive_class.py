@@ -104,5 +104,6 @@ def _is_two_classes(label: Label) -> bool:
 
 
 def _with_positive(label: Label, positive: LabelValue, known_by: PositiveBy) -> Label:
+    # False sorts before True, so the positive class comes last.
     classes = sorted(label.classes, key=lambda value: value == positive)
     return replace(label, classes=classes, positive_by=known_by)

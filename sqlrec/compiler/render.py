@@ -31,12 +31,13 @@ def write_program(template: str, folder: Path, statement: Statement, /, **values
 
 
 def write_statement_pieces(folder: Path, statement: Training) -> None:
-    """Writes the statement in pieces, so that a search can show it with the settings it chose.
+    """Writes the statement in pieces, so that tuning can show it with the settings that it chose.
 
     They are the text before the options, the options that are not searched, and the text after.
     """
     source = statement.source
     start = statement.model_type.span.end
+    # The masked text up to the model's name. This cuts nothing if a secret stands after the name.
     head = source.masked.removesuffix(source.text[start:])
     text = source.hide_secrets(source.text)
     fixed = [
@@ -44,7 +45,7 @@ def write_statement_pieces(folder: Path, statement: Training) -> None:
         for option in statement.options
         if not option.name.text.lower().startswith((*PREFIXES, "tune."))
     ]
-    # Where the masked text cannot be cut at that place, secrets become stars instead.
+    # If nothing was cut, take `text`, whose stars keep the offsets of the original.
     before = text[:start] if head == source.masked else head
     pieces = [redact(before), fixed, redact(text[statement.options[-1].span.end :])]
     (folder / RETRAIN_FILE).write_text(json.dumps(pieces), "utf-8")
@@ -69,6 +70,7 @@ def literal(value: object) -> str:
 
 def _arguments(value: "DataclassInstance") -> list[str]:
     """Returns the source of a dataclass's arguments: the first, and those not at their default."""
+    # Keyword-only fields go last, since the first argument is written without its name.
     first, *rest = sorted(dataclasses.fields(value), key=lambda field: bool(field.kw_only))
     arguments = [literal(getattr(value, first.name))]
     for field in rest:

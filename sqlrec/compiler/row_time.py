@@ -27,9 +27,11 @@ def row_time(
 ) -> str | None:
     """Returns the column FOR time, or else the only timestamp, or else the only date.
 
-    If the choice is unclear, it returns None and emits a notice that asks for FOR time.
+    It returns None if there is no such column, or if the training holds out no rows. It also does so
+    if the choice is unclear, and then emits a notice that asks for FOR time.
     """
-    # Unless it orders the events of train.negatives, validation is all that FOR time is for.
+    # FOR time by itself asks for the latest rows to be held out. With train.negatives it does not,
+    # since there it has another use: it orders the events.
     if binding.time and (validation_policy(settings).validates or not settings.negatives.negatives):
         return binding.time
     if not validation_policy(settings).validates:
@@ -70,7 +72,7 @@ def row_time(
 
 
 def _date_columns(profiler: Profiler, profiles: list[Profile]) -> dict[str, bool]:
-    """Returns whether each column of dates or timestamps has a time of day. Text counts too."""
+    """Maps each column of dates or timestamps, also as text, to whether it has a time of day."""
     moments = [
         profile for profile in profiles if profile.kind is Kind.MOMENT and not profile.is_list
     ]

@@ -2,6 +2,9 @@
 
 For example, 'a:0.5|b:2' has the delimiter | and the weight mark :. An *item* here is one element of
 such a list. The answer is a `Category` for a list of ids, or a `Number` for a vector.
+
+`Profiler.items_sql` gives a row for each item: `item` is its text, `id` is that without any weight,
+and `n` is the length of its list.
 """
 
 from dataclasses import replace
@@ -26,7 +29,7 @@ _DIGIT_GROUPS = 4
 class _ListFacts(NamedTuple):
     """Statistics of a column's first items, once its texts are split."""
 
-    shortest: int
+    shortest: int  # The fewest items in a list
     longest: int
     are_numbers: bool
     has_fractions: bool

@@ -27,6 +27,7 @@ def with_time_zone(
     reads_times = any(isinstance(f, Code) and isinstance(f.category, Moment) for f in features)
     if not reads_times or "model.time_zone" in resolved_options(checked.settings):
         return checked
+    # All features of a forecast read its one column of times.
     if (zone := _time_zone_of(database, query, stage, features[0].column)) is None:
         return checked
     values = checked.values | {"model.time_zone": zone}

@@ -38,6 +38,7 @@ class CheckedTrain:
 
 
 def check_train(statement: syntax.Training) -> CheckedTrain:
+    """Reads and checks the statement's options and clauses. It needs no database and no store."""
     source = statement.source
     with at(source, statement.model_type, statement.options):
         settings, values = _read_options(statement)

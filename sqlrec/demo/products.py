@@ -1,4 +1,7 @@
-"""The shop's products. Each comes in three lines, and has a picture that is drawn from an emoji."""
+"""The shop's products, with pictures that are drawn from emoji.
+
+Each comes in three *lines*, which are grades of price: Everyday, Classic and Deluxe.
+"""
 
 from urllib.parse import quote
 
@@ -31,8 +34,8 @@ _FONTS = "Apple Color Emoji,Segoe UI Emoji,Noto Color Emoji"
 def products() -> pa.Table:
     """The table of all products. A product's id is the number of its row."""
     rows: list[dict[str, object]] = []
-    for place, (department, listed) in enumerate(_DEPARTMENTS.items()):
-        hue = (150 + 137 * place) % 360  # Neighbours in the table get far apart colours.
+    for position, (department, listed) in enumerate(_DEPARTMENTS.items()):
+        hue = (150 + 137 * position) % 360  # Neighbours in the table get far apart colours.
         for emoji, *words, price in map(str.split, listed.split(", ")):
             for line, (factor, lightness) in LINES.items():
                 product = {

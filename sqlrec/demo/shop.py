@@ -26,7 +26,7 @@ WITH objective = 'binary:logistic', max_depth = 4,
     train.num_boost_round = 40, validation.split = 0.2
 LABEL bought
 INTO will_buy"""
-# What each shopper bought, among three times as many products that they did not
+# Each purchase, and for each three products that are drawn at random and count as not bought
 _VIEWS = """CREATE TABLE views AS
 SELECT shopper_id, product_id, true AS bought FROM events WHERE event = 'purchase'
 UNION ALL

@@ -134,6 +134,7 @@ def _fitted_widths(
 
     The widest text columns are narrowed first. Numbers and column names are never cut.
     """
+    # The limits to try on a text column's width, from the widest down. There is always one.
     caps = range(min(max(widths), room), _MIN_TEXT_WIDTH - 1, -1) or [_MIN_TEXT_WIDTH]
     borders = 3 * len(widths) + 1  # "│ " before each cell, " " after it, and the last "│"
     for cap in caps:

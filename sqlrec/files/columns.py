@@ -134,6 +134,7 @@ def _propose(column: Column, values: list[str]) -> str:
 def _prove(columns: list[Column], proposed: dict[str, str]) -> set[str]:
     """Returns the columns in which every cell is the plain spelling of the proposed type."""
     tests = {cell: _is_plain(cell, sql_type) for cell, sql_type in proposed.items() if sql_type}
+    # count(*) keeps the query valid if there is no test. A test of only empty cells is NULL, and passes.
     proofs = ", ".join(["count(*)", *(f"bool_and({test})" for test in tests.values())])
     _, *passed = columns[0].reading.run(f"SELECT {proofs} FROM {columns[0].source}")[0]
     return {cell for cell, is_plain in zip(tests, passed, strict=True) if is_plain is not False}

@@ -122,6 +122,7 @@ class _File:
             self._raise_first_misfit(layout, is_mended)
             raise Unclear(f"{path} has rows of different lengths.", "--separator")
         source = f"(SELECT {', '.join(cells)} FROM {table})"
+        # These columns hold lists, so they count as settled and stay text.
         lists = frozenset(
             name
             for name, heading in zip(layout.names, layout.header, strict=False)
@@ -250,7 +251,7 @@ def _repeats_header(layout: Layout) -> str:
 
 
 def _number_of_filled_line(text: Path, from_end: int) -> int:
-    """Returns the number of the last line that has a letter or a digit, or of an earlier such line."""
+    """Returns the number of a line that has a letter or a digit. With `from_end` = 1 it is the last."""
     filled = (number for number, line in enumerate(_lines(text), 1) if re.search(r"\w", line))
     return deque(filled, maxlen=from_end)[0]
 

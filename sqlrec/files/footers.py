@@ -73,7 +73,11 @@ def _is_figure(cell: str) -> bool:
 
 
 def _adds_up(cells: list[str], above: str, reading: Reading) -> bool:
-    """Whether one figure is its column's sum, and either that is no chance or all others fit too."""
+    """Whether the row sums up the rows above it.
+
+    One figure must be its column's sum. If that sum could be a coincidence, each other figure must
+    fit its own column too.
+    """
     return any(
         _Fit.LONG_SUM in fits or (_Fit.SUM in fits and _Fit.NONE not in fits)
         for fits in _fits(cells, above, reading)
@@ -87,7 +91,7 @@ def _holds_means(cells: list[str], above: str, reading: Reading) -> bool:
 class _Fit(Enum):
     """How a figure relates to the column above it."""
 
-    LONG_SUM = auto()  # The sum of so many terms that chance is ruled out
+    LONG_SUM = auto()  # The sum of at least _MANY_TERMS terms, which rules out chance
     SUM = auto()
     MEAN = auto()  # A fraction near the column's mean, as a weighted mean is too
     SUMMARY = auto()  # It could be a ratio, or a count of rows or of distinct things.

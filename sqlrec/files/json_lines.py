@@ -76,7 +76,7 @@ def read_json(path: Path, text: Path, reading: Reading) -> Cells:
     sample = zip(*(cells for _, cells in islice(rows(), _SAMPLE_ROWS)), strict=True)
     for (name, sql_type), values in zip(types.items(), sample, strict=False):
         kinds = {kind_of(value) for value in values if value}
-        # BigQuery writes every integer as a string.
+        # BigQuery writes every integer as a string. A file with real integers is not one of those.
         are_integers = kinds == {"integer"} and "BIGINT" not in types.values()
         if sql_type == "VARCHAR" and kinds and (kinds <= DATES or are_integers):
             retyped.add(name)

@@ -38,7 +38,7 @@ def _decimal(mark: str, group: str) -> str:
 
 # A cell has the first kind that matches, or else "text". A "code" has a leading zero or is a phone
 # number, an "address" is an IP address, and an "amount" has a unit. "point" and "comma" are numbers
-# that prove their decimal mark, unlike 1.234 and 1,234.
+# that prove their decimal mark, unlike 1.234 and 1,234. A "float" is one such as 1e5 or inf.
 _KINDS = {
     "missing": rf"(?i:n/?a|null|none|nan)|\\N|[-?{MINUS}]|#(?:N/A|DIV/0!|NAME\?|[A-Z]{{3,5}}!)",
     "code": r"0\d+(?:\.0)?|\+\d{7,}",
@@ -78,6 +78,7 @@ def kind_sql(cell: str) -> str:
 
 
 def matches(cell: str, pattern: str) -> str:
+    """Returns the SQL condition that the whole of `cell`, which is SQL too, matches the pattern."""
     return f"regexp_full_match({cell}, {quote_text(pattern)})"
 
 

@@ -79,6 +79,7 @@ def _find_header(path: Path, rows: list[Row], reading: Reading) -> Row | None:
     start = _table_start(path, rows, width)
     number, cells = rows[start]
     below = rows[start + 1 :]
+    # \N is how Hive and MySQL write NULL, which no header has.
     if "\\N" in cells or _looks_like_data(cells, below, width):
         if start:
             title_line, title_cells = rows[start - 1]

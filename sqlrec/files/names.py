@@ -29,7 +29,8 @@ def names_ids(name: str) -> bool:
 def mentions_ids(name: str) -> bool:
     """Whether `names_ids` holds, or any word of the name is one for an id, as in user_id_hash.
 
-    That is evidence enough for a column of whole numbers, which user_id_mean would seldom be.
+    This looser test suits a column of whole numbers. A column such as user_id_mean passes it too,
+    but would seldom hold only whole numbers.
     """
     return names_ids(name) or any(_ID.fullmatch(word) for word in _words_of(name))
 

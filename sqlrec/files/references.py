@@ -43,7 +43,10 @@ class Reference(NamedTuple):
 
     @property
     def is_file(self) -> bool:
-        """Whether this may be a local file for sqlrec to read: any string, or a name with such an ending."""
+        """Whether this may be a local file for sqlrec to read.
+
+        That is a name that `_FILE` matches, or any other string without one of DuckDB's own endings.
+        """
         is_ours = self.is_string and not _DUCKDBS_OWN.search(self.name)
         return (is_ours or bool(_FILE.search(self.name))) and "://" not in self.name
 
@@ -68,6 +71,7 @@ def find_references(sql: str) -> list[Reference]:
             in_from = in_from[:-1] or [False]
         elif word in _BEFORE_TABLE or (index == 0 and word in _FIRST_BEFORE_TABLE):
             is_comparison = words[index - 1] == "DISTINCT" and words[index - 2] in ("IS", "NOT")
+            # The file of COPY t FROM 'x.csv' is for DuckDB's own reader.
             is_copy = words[0] == "COPY" and len(in_from) == 1
             if not is_comparison and not is_copy:
                 expects_table = True

@@ -164,7 +164,7 @@ def cancel(job: JobFolder) -> Record:
     # Pods outlive a driver that has died, or that was cut off from the cluster.
     with job.locked():
         _withdraw(job, record, keep_checkpoints=record.state != "succeeded")
-        if record.error == DIED:
+        if record.error == DIED:  # With this file, `status` calls the job cancelled and not failed.
             job.cancel_request.touch()
     return job.status()
 

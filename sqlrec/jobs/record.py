@@ -54,7 +54,8 @@ class Record:
     submitted: float = field(default_factory=time.time)  # This and `ended` are Unix times.
     state: State = "running"
     done: int = 0  # The number of statements that have succeeded
-    # The latest statement that was begun and must not run twice. Until it is done, it is in doubt.
+    # The number, from 1, of the latest statement that was begun and must not run twice. Until it is
+    # done, it is in doubt.
     unrepeatable: int | None = None
     ended: float | None = None
     error: str = ""

@@ -75,7 +75,10 @@ class Recovery:
         return recovery
 
     def require_variables(self, statement: syntax.Statement) -> None:
-        """Refuses to read a variable whose query would give it another value today."""
+        """Refuses to read a variable whose query would give it another value today.
+
+        A variable that the statement sets anew is no longer stale.
+        """
         if not self.stale:
             return
         texts = [text for source in (statement, *self.replayed) for text in queries_of(source)]
@@ -90,7 +93,10 @@ class Recovery:
         self.stale.pop(self._variable_of(statement), None)
 
     def require_tables(self, statement: syntax.Statement) -> None:
-        """Refuses to read a lost table, since a permanent one of that name might answer instead."""
+        """Refuses to read a lost table, since a permanent one of that name might answer instead.
+
+        A table that the statement creates anew is no longer lost.
+        """
         if not self.lost:
             return
         opening = self._opening(statement)
@@ -112,7 +118,7 @@ class Recovery:
     def skips_drop(self, statement: syntax.Statement) -> bool:
         """Whether the statement only drops lost tables, and so need not run.
 
-        Those count as dropped.
+        If so, those tables are also taken out of `lost`.
         """
         names = self._names_in(statement) if self._opening(statement).startswith("DROP ") else set()
         if not names or not names <= self.lost.keys():
@@ -251,6 +257,7 @@ class Recovery:
 
 
 def _result_tables(statement: syntax.Statement) -> list[syntax.Path]:
+    """Returns the tables that a verb writes. TO TRAIN's INTO names a model, and is left out."""
     targets = getattr(statement, "tables", [getattr(statement, "into", None)])
     return [target for target in targets if isinstance(target, syntax.Path)]
 

@@ -46,6 +46,7 @@ def scale(job: JobFolder, workers: int | None, servers: int | None) -> Shape | N
     # Only the given counts are written, so that train.max_ps can still drop servers that it added.
     asked_before = json.loads(folder.get(SCALE_FILE) or b"{}")
     folder.put(SCALE_FILE, json.dumps(asked_before | asked).encode())
+    # Wait until the cluster reports the shape that the file asks for, or reports none.
     while (running := _running_shape(folder)) and running != running.as_asked(folder.get):
         if job.status().state != "running":
             return None

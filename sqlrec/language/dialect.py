@@ -75,7 +75,7 @@ def is_reserved(word: str, dialect: str) -> bool:
 
 
 def string_escapes(dialect: str) -> list[str]:
-    """Returns the characters that escape another in a string: a backslash, or a doubled quote."""
+    """Returns the characters that escape another in a string: a backslash, or a quote as in ''."""
     return _tokenizer_class(dialect).STRING_ESCAPES
 
 

@@ -1,6 +1,6 @@
 """Limits on the size of a script, set far above real use so that a runaway one fails quickly.
 
-A statement that passes a limit is refused with an error. *Clauses* are sqlrec's own part of a
+A statement that exceeds a limit is refused with an error. *Clauses* are sqlrec's own part of a
 statement, such as `TO TRAIN … INTO m`, as opposed to the SQL that goes to the database.
 """
 

@@ -37,6 +37,7 @@ class Source:
     column: int = 1
     # The same text with *** for the values of secret variables. This is what gets stored.
     masked: str = field(default="", compare=False)
+    # The values of the secret variables, and the items of any that are lists
     secrets: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
     def hide_secrets(self, text: str) -> str:

@@ -266,7 +266,7 @@ def _find_routine_end(words: list[str]) -> int | None:
         elif word == "END" and before != ".":
             depth -= 1
         elif word in _UNCOUNTED_BLOCKS and before == "END":
-            depth += 1
+            depth += 1  # As in END IF: this takes back the step of the END before it.
     return None
 
 

@@ -71,6 +71,7 @@ def files_in(folder: Path) -> list[Path]:
 
 def make_importable(root: Path) -> None:
     """Lets this process and its workers import from `root`, ahead of the working folder's modules."""
+    # The runtime looks for a model's module here first, whatever the order of sys.path.
     os.environ[CODE_VARIABLE] = str(root)
     sys.path.append(str(root))
     paths = filter(None, [str(root), os.environ.get("PYTHONPATH")])

@@ -95,7 +95,7 @@ class Worker:
         finally:
             if not running.has_ended:
                 self.stop()
-            elif alone:
+            elif alone:  # Replace the process now, so that the next program finds one loaded.
                 self.stop()
                 self.start(next(iter(process.warmed), None))
 

@@ -107,7 +107,7 @@ def logs(flags: Flags, job_id: str, follow: bool) -> None:
     from sqlrec.jobs.log import KEPT_ROWS, read_log  # It loads Arrow.
 
     job = JobFolder.find(flags.settings.jobs, job_id)
-    data_only = flags.format != "table"
+    data_only = flags.format != "table"  # Standard output then gets nothing but the rows.
     lacks_rows = False
     for moment, item in read_log(job, follow):
         if isinstance(item, Result):

@@ -13,7 +13,7 @@ _MAX_BYTES = 4 * MAX_SCRIPT_CHARACTERS  # A character takes at most 4 bytes.
 def read_script(file: str) -> str:
     """Returns the text of a file, or of standard input if `file` is `-`.
 
-    Raises an Error if the text is unreadable, too long or not UTF-8.
+    Raises an Error if the text is unreadable, too long, or in neither encoding.
     """
     name = "The input" if file == "-" else file
     try:

@@ -54,6 +54,7 @@ def write_assignments(
             writer.write_table(predictor.of_piece(piece))
     rows = context.staged.get(source) or Stage.of(source)
     stages = beside(rows, Stage.of(output))
+    # The table holds predictions, so it gets the same mark as one that TO PREDICT writes.
     context.write(_path(statement, table), stages, model, Write(verb="PREDICT"))
     context.emit(Notice(f"Wrote {count_of(rows.rows, 'row')} with their clusters to {table}."))
 

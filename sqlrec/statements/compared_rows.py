@@ -212,7 +212,7 @@ def _require_two_arms(arms: list[str], roles: Roles, sums: Sums) -> None:
 
 
 def _control(arms: list[str], options: CompareOptions) -> str:
-    """Returns the control arm: the one that compare.control names, or `control`, or the first."""
+    """Returns the arm that compare.control names, or else the one called control, or else the first."""
     named = CONTROL if options.control is None else options.control
     # An exact match is tried first, and then looser ones.
     for key in (str, class_key, str.casefold, _as_number):
@@ -228,6 +228,7 @@ def _check_before(sums: Sums, roles: Roles, comparison: Comparison) -> None:
 
     Correcting by a column that the treatment has changed would remove a part of its effect.
     """
+    # The test uses the sums of the metric that has the most units.
     fullest = max(sums.metrics.values(), key=lambda arms: sum(arm.units for arm in arms.values()))
     for name, p_value in zip(roles.before, chance_of_head_starts(fullest.values()), strict=False):
         if p_value >= _UNLIKELY_HEAD_START:

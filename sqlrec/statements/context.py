@@ -135,7 +135,7 @@ class Context:
             yield None
 
     def columns_of(self, source: Source, query: syntax.Query) -> list[str]:
-        """Returns a query's column names, without reading rows. Over MAX_COLUMNS are refused."""
+        """Returns a query's column names, without reading rows. Raises if there are too many."""
         columns = self.database.query_columns(query.text)
         if len(columns) > MAX_COLUMNS:
             message = f"The query has {len(columns):,} columns, and the limit is {MAX_COLUMNS:,}."
@@ -173,7 +173,7 @@ class Context:
         if isinstance(database, Distributed):
             if place or database.is_on_this_machine:
                 return database.stage_at(query, path, place or f"{path.with_suffix('')}-parts")
-            if not self.staged:
+            if not self.staged:  # Say it only for the statement's first query.
                 text = (
                     "The rows pass through this machine. Give --stage, and Spark writes them there."
                 )
@@ -189,7 +189,7 @@ class Context:
     def write(
         self, table: syntax.Path, stages: list[Stage], model: StoredModel | None, write: Write
     ) -> Result:
-        """Writes the stages' columns side by side to a table, and returns the row of `written`."""
+        """Writes the stages' columns side by side to a table. Returns the summary of `written()`."""
         self.emit(Started("Writing the table"))
         self.database.write_table(table.parts, stages, write)
         return written(table, stages[-1].rows, model)

@@ -42,7 +42,8 @@ _DELTA_FILES = {
 def find_field(stored: StoredModel, column: str, emit: Listener) -> str:
     """Returns the name of the field that holds a column's embeddings.
 
-    Of several, it takes the first.
+    If the column has several fields, it takes the first. For a field that shares another's
+    embeddings, it returns that other field.
 
     Raises an Error if the model has no embedding of the column.
     """

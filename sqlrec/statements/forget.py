@@ -70,7 +70,9 @@ def forget(context: Context, source: Source, model: syntax.Name, query: syntax.Q
 
 
 def _forget_live(context: Context, ids: list[pa.Table], count: int) -> tuple[np.ndarray, int]:
-    """Erases `count` users from the live store.
+    """Erases the users from the live store.
+
+    `ids` has a table for each set of id columns, with a row for each of the `count` users.
 
     Returns whether the store had each user, and the number of events that were removed.
     """

@@ -93,6 +93,7 @@ class JobLeftovers:
             if has_lock:
                 self._erase_work(folder, record)
             elif (record["host"], record["pid"]) != (socket.gethostname(), os.getpid()):
+                # It is not the job that runs this very FORGET, so its driver may still write.
                 self._warn(f"Job {folder.name} is running, and names {self._name}. {_AGAIN}")
                 return
             self._mask_records(folder, record)

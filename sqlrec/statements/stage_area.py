@@ -35,7 +35,10 @@ _TITLE = "the stage"  # What error messages call the --stage location
 
 class StageArea:
     def __init__(self, stage: str, attempt: str | None, emit: Listener) -> None:
-        """`attempt` identifies a job's statement, so that a resumed job finds the same area."""
+        """`stage` is the location that --stage names.
+
+        `attempt` identifies a job's statement, so that a resumed job finds the same area.
+        """
         self._blobs = open_blobs(stage, _TITLE)
         self._emit = emit
         self._name = f"sqlrec-{attempt or uuid.uuid4().hex}"

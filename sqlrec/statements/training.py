@@ -136,7 +136,7 @@ class TrainingSteps(ProgramSteps):
         )
         if sides and not self._settings.negatives.negatives_from:
             with at(self._source, statement.model_type):
-                ranker_ids(features, sides)
+                ranker_ids(features, sides)  # It raises if a side has no id.
         if context.compiling:
             context.planned[store.location, into.name] = store.planned(
                 self._planned_metadata(label, features, binding, columns)

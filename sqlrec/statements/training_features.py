@@ -1,6 +1,6 @@
 """Chooses the label and the features of a TO TRAIN statement, from its staged rows.
 
-The modules of `sqlrec.compiler` make the single decisions, and this one calls them in order. A
+The modules of `sqlrec.compiler` each make one decision, and this one calls them in order. A
 model of rows, such as DeepFM, derives a feature from each column. A model of events, such as
 ItemKNN, reads a user's id, an item's id and the items' attributes. With USING, either kind keeps
 the features of its *base*, the stored model that it continues.

@@ -27,7 +27,10 @@ class Verb(Grammar):
 
     @classmethod
     def help_topics(cls) -> dict[str, Groups]:
-        """Returns the options that help and the reference describe with this verb, by heading."""
+        """Returns the options that help and the reference describe with this verb, by heading.
+
+        By default that is only the first of `option_groups`.
+        """
         return {
             prefix.removesuffix("."): [(prefix, group)] for prefix, group in cls.option_groups[:1]
         }

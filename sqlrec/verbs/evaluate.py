@@ -42,7 +42,7 @@ from sqlrec_runtime.spec.options.verbs import EvaluateOptions
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.store.stored import StoredModel
 
-# The types of the result's columns that are not inferred from their values
+# The result's first columns, where it has them. Any other is a metric, and so a float.
 _FIXED_TYPES = {"loss": "float64", "rows": "int64", "users": "int64"}
 
 

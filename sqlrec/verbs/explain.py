@@ -109,7 +109,7 @@ class _Steps(ProgramSteps):
         into = self._statement.into
         if into is not None:
             written = context.write(into, [output], self._model.stored, Write(verb="EXPLAIN"))
-            # These two give a short summary, which is worth showing as well as writing.
+            # The default explainer (None) and SPLIT_COUNTS give a short summary, which is shown too.
             if self._explainer not in (None, SPLIT_COUNTS):
                 return written
         return context.read([output])

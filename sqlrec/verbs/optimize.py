@@ -138,7 +138,8 @@ class _Steps(ProgramSteps):
     def publish(self, context: Context, folder: Path, outcome: _Outcome) -> Result:
         output = Stage.of(folder / "output.parquet")
         into = self._statement.into
-        # The keys keep the types that the database gave them.
+        # The last column is the unknown. Those before it are the keys, which identify a row, and
+        # they keep the types that the database gave them.
         keys = output.columns[:-1]
         native = self._input.native
         stage = replace(

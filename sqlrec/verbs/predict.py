@@ -90,7 +90,8 @@ class _Steps(ProgramSteps):
         statement = self._statement
         self._model = self._find_model(context, self._source, statement.model)
         self._check(context)
-        # Without an ending these are folders of parts, which `finish` fills while the program runs.
+        # The input and the output are folders of parts, and `finish` fills the input while the
+        # program runs. A compiled program runs by itself, so it gets files named *.parquet.
         ending = ""
         if context.compiling:
             ending = ".parquet"

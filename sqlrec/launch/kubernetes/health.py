@@ -67,6 +67,7 @@ class Health:
                 raise Error(_last_message(pod) or f"{_title(pod)} gave up.")
         for pod in sorted(ended, key=_blame_order):
             is_done = _phase(pod) == "Succeeded" or _ending(pod).get("exitCode") == 0
+            # A chief that has ended is a loss even with code 0, since the launcher has no result yet.
             if is_done and _task(pod) != self._shape.chief:
                 continue
             if not is_dispensable(_task(pod)[0], self._shape) or _is_stuck(pod):
@@ -176,7 +177,7 @@ def _state(pod: Manifest) -> Manifest:
 
 
 def _waiting(pod: Manifest) -> Manifest:
-    """Returns why a container is waiting. Any counts, since a template's may hold up ours."""
+    """Returns why any of the pod's containers is waiting. One of --pod-template may hold up ours."""
     for kind in ("containerStatuses", "initContainerStatuses"):
         for status in pod["status"].get(kind, []):
             waiting = status.get("state", {}).get("waiting", {})

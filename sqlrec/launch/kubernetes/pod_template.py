@@ -140,7 +140,7 @@ def _container_faults(container: Manifest) -> Iterator[str]:
 
 
 def _fixed(part: Manifest, reasons: dict[str, str]) -> Iterator[str]:
-    """Yields a fault for each field of `reasons` that this part of the template sets."""
+    """Yields a fault for each field of `reasons` that this part sets to anything but false."""
     for name, reason in reasons.items():
         if part.get(name, False) is not False:
             yield f"sets {name}, but {reason}. Leave it out"

@@ -110,11 +110,13 @@ class Health:
         for ending in endings:
             if ending.code == GAVE_UP:
                 raise Error(ending.last_message or f"{_title(ending.pod)} gave up.")
+            # The image has no Python, or that says: No module named 'sqlrec_runtime'.
             if ending.code == _NO_SUCH_COMMAND or "'sqlrec_runtime" in ending.last_message:
                 raise Error(
                     f"The image cannot run sqlrec ({ending.last_message}). "
                     "Give --image one that is built from the Dockerfile."
                 )
+        # Of pods that ended at the same time, one that only lost a peer is not the cause.
         cause = min(
             endings, key=lambda ending: (self._blame_order(ending.pod), ending.code == PEER_LOST)
         )

@@ -61,7 +61,7 @@ def files_for_pods(folder: Path, code: Path) -> dict[str, Path]:
 
 
 def _clear(place: Blobs, keep_checkpoints: bool) -> bool:
-    """Deletes a job's files, and returns whether any checkpoint is left."""
+    """Deletes a job's files, except any checkpoints to keep. Returns whether it has kept one."""
     keys = {blob.key for blob in place.blobs("")}
     keys_to_keep = {key for key in keys if keep_checkpoints and "checkpoints" in key.split("/")}
     if not any(map(is_checkpoint, keys_to_keep)):

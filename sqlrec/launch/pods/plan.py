@@ -85,7 +85,7 @@ def _check_options(statement: syntax.Training, settings: TrainSettings) -> None:
     if settings.train.tensorboard is not None:
         message = "train.tensorboard would write to a pod's disk, which ends with it. Leave it out."
         raise statement.source.error(message, statement.model_type.span)
-    # A server needs as much room again for tables as it takes for itself.
+    # A parameter server takes SERVER_MIB for itself, and must have at least as much for its tables.
     if settings.cluster.max_ps and (settings.cluster.ps_memory or 0) < 2 * SERVER_MIB:
         message = (
             f"train.max_ps adds servers by their memory, of which each needs {SERVER_MIB} MiB "

@@ -210,7 +210,10 @@ def _options(place: Place) -> list[OptionHelp]:
 
 
 def _matching_choices(word: str, choices: Choices) -> list[str]:
-    """Returns the choices that start with the word, then those with a dotted part that does."""
+    """Returns the choices that start with the word, then those with a dotted part that does.
+
+    If the only match is the word itself, there is nothing to complete, and it returns none.
+    """
     folded = word.lower().lstrip('"')
     texts = [text for text in choices if text.isprintable()]
     first = [text for text in texts if text.lower().lstrip('"`').startswith(folded)]

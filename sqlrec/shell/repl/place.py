@@ -119,6 +119,7 @@ def _in_clauses(tokens: list[Token], verb: type[Verb]) -> Place:
             place.options[words[index - 1].lower()] = value
     typed = words[start:]
     if clause.takes is Want.FORMULA:
+        # The objective follows the verb's own keywords, and a rule follows the clause CONSTRAINT.
         return _in_formula(typed, is_rule=clause in verb.clauses)
     if clause.takes is Want.SUBQUERY and depth > 0:
         return _in_query(words)
