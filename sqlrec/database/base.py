@@ -77,7 +77,7 @@ class Stage:
     path: Path
     columns: list[str]
     rows: int
-    # The DuckDB type that a column is cast to when read, where Parquet may not keep its own
+    # The DuckDB type that a column is cast to when read, since Parquet does not keep every type
     types: dict[str, str] = field(default_factory=dict)
     # Each column's type in the database that it came from, or None if that was DuckDB. If this is
     # set, `types` is only for models, which see a BOOLEAN for MySQL's TINYINT(1), for example.
@@ -141,7 +141,7 @@ def side_by_side(stages: list[Stage]) -> str:
     If parts are still being written, this waits for all of them.
     """
     parts = list(part_by_part(stages))
-    # A positional join runs on one thread, and several of them run on all.
+    # A positional join runs on one thread, so one join for each part lets DuckDB use all threads.
     return " UNION ALL ".join(parts) if len(parts) <= _MAX_UNIONS else _joined(stages)
 
 
@@ -165,7 +165,7 @@ def part_by_part(stages: list[Stage]) -> Iterator[str]:
 
 
 def _joined(stages: list[Stage], parts: Sequence[Part] = ()) -> str:
-    """Returns a positional join of the whole stages, or only of `parts`, which has one of each."""
+    """Returns a positional join of the whole stages, or only of `parts`: one part of each stage."""
     selects = (
         f"({stage.select([parts[index]] if parts else None)})"
         for index, stage in enumerate(stages)
@@ -238,8 +238,9 @@ class Database(ABC):
     # Whether TO COMPARE can compute its sums inside this database. The database must understand
     # that SQL, and must have no collation that treats different texts as equal.
     sums_in_place = False
-    uses_our_memory = False  # Whether its queries take this process's memory, with no low limit
-    # Asks the user a question before a write copies the rows that it replaces. None means yes.
+    uses_our_memory = False  # Whether its queries run in this process, and may fill its memory
+    # Asks the user whether a write may replace rows that need a copy. With None, the write goes on
+    # without asking, and still makes the copy.
     confirm: Callable[[str], bool] | None = None
 
     def __init__(self, emit: Listener) -> None:

@@ -188,7 +188,7 @@ class ClickHouse(Warehouse):
         return [(name, re.sub(r"\n *", "", kind)) for name, kind in zip(names, kinds, strict=True)]
 
     def _readable_query(self, query: str, fields: list[tuple[str, str]], rows: int | None) -> str:
-        """Wraps a query so that Arrow can carry its types, and it stops at `rows` + 1 rows."""
+        """Wraps a query so that Arrow can carry its types. With `rows`, it stops one row after those."""
         casts = {
             f"CAST({self.quote(name)} AS {readable(kind)}) AS {self.quote(name)}"
             for name, kind in fields

@@ -28,7 +28,7 @@ from sqlrec_runtime.spec.events import Listener
 from sqlrec_runtime.spec.values.sql import distinct_names
 
 Item = TypeVar("Item")
-# Matches the first words of a statement that sets up the session. It is run again on reconnecting.
+# Matches the first words of statements that set up the session. Those are run again on reconnecting.
 SETTING = re.compile(
     r"(USE|ALTER SESSION|SET(?! (LOCAL|GLOBAL|TRANSACTION|PASSWORD|STATEMENT|IDENTITY_INSERT)))\b"
 )

@@ -81,6 +81,7 @@ class DuckDB(SafeguardedDatabase):
         self._connection = quiet_duckdb()
         # With replacement scans on, DuckDB would look for a missing table among our Python variables.
         self._connection.execute("SET python_enable_replacements = false")
+        # None if the database is in memory
         self._file = source.path and SharedFile(self._connection, source.path, lock_timeout, emit)
         self._views = FileViews(self._connection, emit)
         # The schemas of registered data frames, by lower-case name. DuckDB forgets their time zones.
@@ -178,7 +179,7 @@ class DuckDB(SafeguardedDatabase):
     def reads(self, query: str, table: TableName) -> bool:
         with self._opened() as connection, self._views.over(query) as query:
             target = self.qualified(self._locate(table)).replace('"', "").lower()
-            # The optimizer drops scans that it can answer without, and they count too.
+            # The optimizer removes a scan whose rows it does not need, which would hide that table.
             connection.execute("PRAGMA disable_optimizer")
             try:
                 plan = connection.sql(query).explain(format="json")

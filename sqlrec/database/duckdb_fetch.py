@@ -1,28 +1,28 @@
 """Collects the rows of a DuckDB query into a Result, in bounded memory."""
 
 import mmap
+import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from decimal import Decimal
 from itertools import chain
 
 import pyarrow as pa
 from duckdb import DuckDBPyRelation
 
 from sqlrec.result import Result
-from sqlrec_runtime.spec.values.sql import distinct_names
+from sqlrec_runtime.spec.values.sql import distinct_names, quote_name
 
 _BATCH_ROWS = 65_536  # The rows that are fetched at a time
 _SPILL_ABOVE_BYTES = 256 * 2**20  # A larger result goes into a temporary file.
-_BIGNUM_HEADER_BYTES = 3
-_BIGNUM_POSITIVE_BIT = 0x80  # In the header's first byte
+# The type BIGNUM in a type's SQL. A struct's field of that name would have a space after it.
+_BIGNUM = re.compile(r"\bBIGNUM(?=$|[,)\[])")
 
 
 def fetch(relation: DuckDBPyRelation, max_rows: int | None) -> Result:
     """Runs a query and returns its rows. With `max_rows`, it stops as soon as there are more."""
     size = _BATCH_ROWS if max_rows is None else max_rows + 1
-    with relation.to_arrow_reader(size) as reader:
+    with _with_bignums_as_text(relation).to_arrow_reader(size) as reader:
         result = _collected(reader.schema, iter(reader), max_rows)
     table = result.arrow().rename_columns(distinct_names(result.columns))
     for index, kind in enumerate(relation.types):
@@ -31,26 +31,21 @@ def fetch(relation: DuckDBPyRelation, max_rows: int | None) -> Result:
         if kind.id == "hugeint":
             with suppress(pa.ArrowInvalid):
                 table = table.set_column(index, name, table.column(index).cast(pa.int64()))
-        elif kind.id == "bignum":
-            table = table.set_column(index, name, _bignum_digits(table.column(index)))
     return Result(table, truncated=result.truncated)
 
 
-def _bignum_digits(column: pa.ChunkedArray) -> pa.Array:
-    """Returns BIGNUMs as text. Arrow has no such type, so they arrive as DuckDB's internal bytes."""
-    texts = [None if data is None else _bignum_text(data) for data in column.to_pylist()]
-    return pa.array(texts, pa.string())
-
-
-def _bignum_text(data: bytes) -> str:
-    """Decodes one BIGNUM: a header, then the magnitude. A negative number has all bits inverted."""
-    is_negative = not data[0] & _BIGNUM_POSITIVE_BIT
-    magnitude = data[_BIGNUM_HEADER_BYTES:]
-    if is_negative:
-        magnitude = bytes(byte ^ 0xFF for byte in magnitude)
-    number = int.from_bytes(magnitude, "big")
-    # Python refuses to print an int of thousands of digits, but prints a Decimal.
-    return str(Decimal(-number if is_negative else number))
+def _with_bignums_as_text(relation: DuckDBPyRelation) -> DuckDBPyRelation:
+    """Casts BIGNUMs, also nested ones, to text. Arrow would give DuckDB's internal bytes."""
+    types = [str(kind) for kind in relation.types]
+    if not any(map(_BIGNUM.search, types)):
+        return relation
+    columns = []
+    for position, (name, kind) in enumerate(zip(relation.columns, types, strict=True), 1):
+        value = f"#{position}"
+        if _BIGNUM.search(kind):
+            value = f"CAST({value} AS {_BIGNUM.sub('VARCHAR', kind)})"
+        columns.append(f"{value} AS {quote_name(name)}")
+    return relation.project(", ".join(columns))
 
 
 def _collected(

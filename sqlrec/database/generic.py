@@ -50,7 +50,8 @@ class Generic(SqlAlchemyDatabase):
     def rehearsal(self) -> Iterator[None]:
         """Makes `execute` refuse, in the block, what cannot be undone, and rolls back the rest."""
         try:
-            with DriverDatabase.rehearsal(self):  # The driver itself begins a transaction.
+            # This skips the BEGIN of the parent class, since the driver itself begins a transaction.
+            with DriverDatabase.rehearsal(self):
                 yield
         finally:
             self._call(lambda: self.connection.opened.rollback())
@@ -169,11 +170,11 @@ class Generic(SqlAlchemyDatabase):
 
 
 def _all_named(names: list[str]) -> list[str]:
-    """Gives a name to each column that has none, as SQL Server's count(*) has not."""
+    """Gives a name to each column that has none, such as a count(*) on SQL Server."""
     return [name or f"column{number}" for number, name in enumerate(names, 1)]
 
 
 def _without_schema(names: list[str], schema: str | None) -> list[str]:
-    """Removes the schema that BigQuery's dialect puts before each name, unless the URL has one."""
+    """Removes the schema from each name. BigQuery's dialect adds it if the URL names no dataset."""
     prefix = f"{schema}."
     return [name.removeprefix(prefix) if name.startswith(prefix) else name for name in names]

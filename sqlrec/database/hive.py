@@ -160,7 +160,7 @@ class Hive(HiveqlWarehouse):
             cursor.execute_async(sql)
             self._wait()
             fields = self._fields()
-            # Spark's server gives a statement without rows one column.
+            # For a statement that returns no rows, Spark's server still reports a column, Result.
             if [field[0] for field in fields] in ([], ["Result"]) and not self._is_query(sql):
                 yield Answer([])
             else:
@@ -216,6 +216,7 @@ class Hive(HiveqlWarehouse):
             for number, group in enumerate(in_groups(rows.batches(self._cast_for_sending))):
                 self._raise_if_stopped()
                 pq.write_table(group, f"{folder}/{number}.parquet", filesystem=files)
+            # The files hold timestamps as text: see `types`.
             kinds = (
                 self._forms(column.type).declared.replace("TIMESTAMP", "STRING")
                 for column in rows.columns
@@ -317,6 +318,7 @@ def _parsed(values: Row, column: Column) -> pa.Array:
 
 
 def _in_utc(column: str, kind: DuckDBPyType) -> str:
+    """Returns DuckDB's SQL for a column without its zone. `OutgoingRows` runs that SQL in UTC."""
     return f"{column}::TIMESTAMP" if kind.id == "timestamp with time zone" else column
 
 

@@ -175,7 +175,7 @@ class HiveqlWarehouse(Warehouse):
         return TypeForms(f"{duckdb}[]", f"ARRAY<{declared}>")
 
     def _limited(self, query: str, rows: int) -> str:
-        """Returns the query with a LIMIT. Its own LIMIT stays instead, unless `rows` is 0.
+        """Returns the query with LIMIT `rows`. A query that has a LIMIT keeps it, unless `rows` is 0.
 
         The query is not wrapped, since in a subquery Hive takes no WITH and drops ORDER BY.
         """

@@ -65,7 +65,7 @@ class LocalSpark:
         self._folder.mkdir(parents=True, exist_ok=True)
         users = self._users_file or (self._folder / "users").open("a")
         self._users_file = users
-        wait_for(lambda: _lock(users, fcntl.LOCK_SH))  # A Spark that is stopping holds this lock.
+        wait_for(lambda: _lock(users, fcntl.LOCK_SH))  # A host that is stopping locks all out.
         address = self._folder / "address"
         with (self._folder / "starting").open("a") as starting:
             wait_for(lambda: _lock(starting, fcntl.LOCK_EX))

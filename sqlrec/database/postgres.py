@@ -109,7 +109,7 @@ class Postgres(SqlAlchemyDatabase):
             yield Answer(columns, [list(map(postgres_text.parse, texts, columns))], cursor.rowcount)
 
     def _fetch_some(self, cursor: psycopg.Cursor, sql: str, max_rows: int) -> bool:
-        """Fetches just over `max_rows` rows into `cursor`, through a cursor on the server.
+        """Fetches up to `max_rows` + 1 rows into `cursor`, through a cursor on the server.
 
         Returns False for a query that changes data, since the server allows no cursor for that.
         """
@@ -143,6 +143,8 @@ class Postgres(SqlAlchemyDatabase):
             yield
 
     def _note_temporary_tables(self, sql: str) -> None:
+        """Asks the catalog which temporary tables exist, instead of reading that from the SQL."""
+        # These make no table, and a query after one would fix the snapshot and the isolation level.
         if self._first_word(sql) not in ("BEGIN", "START", "SET", "SAVEPOINT", "LOCK"):
             query = "SELECT relname FROM pg_class WHERE relnamespace = pg_my_temp_schema()"
             rows = self.run(f"{query} AND relkind IN ('r', 'v', 'p')")

@@ -124,7 +124,8 @@ class DataSource:
 def _is_sqlite(path: Path) -> bool:
     if path.suffix in (".sqlite", ".sqlite3"):
         return True
-    if path.suffix == ".duckdb":  # Closing it here would free this process's lock on it.
+    # Such a file is not opened, since closing it would free any lock that DuckDB holds on it here.
+    if path.suffix == ".duckdb":
         return False
     try:
         with path.open("rb") as file:

@@ -28,7 +28,7 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.events import Listener, Notice
 
 with warnings.catch_warnings():
-    # It would warn of pandas 3 in each run, and no row of ours passes through pandas.
+    # It would warn of pandas 3 in each run, although no row of ours passes through pandas.
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
     from pyspark.errors import PySparkException
     from pyspark.logger import PySparkLogger
@@ -44,7 +44,7 @@ for _name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
 
 # How long to retry a request. By default PySpark goes on for ten minutes.
 _RETRY_ONCE = DefaultPolicy(max_retries=1)
-_RETRY_FOR_HALF_A_MINUTE = DefaultPolicy(max_retries=9, max_backoff=5000)  # In milliseconds
+_RETRY_FOR_HALF_A_MINUTE = DefaultPolicy(max_retries=9, max_backoff=5000)  # Pauses of up to 5 s
 # Finds, in the text of a Spark type, any type that Arrow or Parquet lacks. Those travel as text.
 _AS_TEXT = re.compile(r"(^|[<,:])(void|interval |variant|time\(|geo(metry|graphy)\()")
 
@@ -54,6 +54,7 @@ class Spark(HiveqlWarehouse):
 
     def __init__(self, source: DataSource, lock_timeout: float, emit: Listener) -> None:
         super().__init__(source, lock_timeout, emit)
+        # None for a cluster's server
         self._local_spark = source.path and LocalSpark(source.path, source.url)
 
     def with_session(self, work: Callable[[SparkSession], Item], sql: str = "") -> Item:

@@ -73,6 +73,7 @@ class SqlAlchemyDatabase(DriverDatabase):
         if self._rehearsing and not self._can_roll_back(opening):
             raise self._cannot_undo(sql)
         result = super().execute(sql, max_rows)
+        # A setting inside a transaction may be rolled back, so it is not kept for a reconnection.
         if SETTING.match(opening) and not self._was_in_transaction:
             self.connection.settings.append(sql)
         self._give_held_advice()
@@ -158,7 +159,7 @@ class SqlAlchemyDatabase(DriverDatabase):
                     kind = "view" if name in views else "table"
                     yield TableInfo(".".join(path), ".".join(map(self.spelled, path)), kind, types)
 
-        # The tables of the current schema come first.
+        # The tables of the current schema come first, since only the others' names have a dot.
         return sorted(self._call(lambda: list(find())), key=lambda table: "." in table.name)
 
     def spelled(self, name: str) -> str:
@@ -309,6 +310,6 @@ class SqlAlchemyDatabase(DriverDatabase):
 
 
 def _spelling(name: str, known: list[str]) -> str:
-    """Returns the one known name that equals `name` in any case, or else `name` itself."""
+    """Returns the known name that equals `name` apart from case. With none or several, `name`."""
     alike = [candidate for candidate in known if candidate.lower() == name.lower()]
     return alike[0] if len(alike) == 1 else name

@@ -28,7 +28,7 @@ from sqlrec_runtime.data.stage import schema_of
 from sqlrec_runtime.spec.values.sql import distinct_names, quiet_duckdb, quote_name
 
 BATCH_CELLS = 400_000  # Rows times columns in one Arrow batch
-# A batch of Python objects gets this many times fewer cells, since they take far more room.
+# A batch of Python objects has BATCH_CELLS divided by this, since they take far more room.
 _PYTHON_OVERHEAD = 4
 # Decimals whose digits are not declared arrive as text of this type, which no other column has.
 DECIMAL_TEXT = pa.large_string()
@@ -151,14 +151,14 @@ def write_batches(
             with new_part(number) as draft, open_writer(draft) as writer:
                 writer.write_table(group, max(len(group), 1))
 
-        # One thread writes a group while the next is fetched. The first wait is for nothing.
+        # One thread writes a group while the next is fetched. An empty task starts the chain.
         writing = pool.submit(lambda: None)
         number = -1
         for number, group in enumerate(in_groups(batches)):
             writing.result()
             writing = pool.submit(write, number, group)
         writing.result()
-        if number < 0 and single_file is None:
+        if number < 0 and single_file is None:  # Even without rows, a part must give the schema.
             write(number=0, group=schema.empty_table())
     pa.default_memory_pool().release_unused()
 

@@ -57,6 +57,7 @@ class TemporaryTables:
         return had_tables
 
     def holds(self, name: tuple[str, ...]) -> bool:
+        """Whether a name without a schema is that of a temporary table or view which exists now."""
         return len(name) == 1 and _key(name[0]) in self._live
 
     def view(self, name: tuple[str, ...]) -> str:

@@ -83,7 +83,7 @@ class WarehouseSession(DriverDatabase):
     def uninterrupted(self) -> Iterator[None]:
         """Makes Ctrl-C wait for the end of the block, whose statements make sense only together."""
         with self._unstoppable:
-            self._stopping.clear()
+            self._stopping.clear()  # The block must run after a Ctrl-C too, as when it tidies up.
             yield
 
     def _call(self, work: Callable[[], Item], sql: str = "") -> Item:
@@ -154,7 +154,7 @@ class WarehouseSession(DriverDatabase):
         return not any(word == "INSERT" for word, _ in self._outer_words(sql))
 
     def _outer_words(self, sql: str) -> Iterator[tuple[str, int]]:
-        """Yields each word outside of brackets, in capitals, with its offset in `sql`."""
+        """Yields each token outside of brackets, in capitals, with its offset in `sql`."""
         depth = 0
         for token in tokens_of(sql, self.dialect):
             depth += (token.text == "(") - (token.text == ")")

@@ -68,8 +68,9 @@ class Parsed(Capacity):
     """A column of a type that only its database knows, such as an IP address. It is sent text."""
 
     def fit(self, value: str, kind: DuckDBPyType) -> Fit:
-        is_text_already = kind.id in (*TEXTS, *NESTED, "blob")
-        return Fit(ALWAYS, value if is_text_already else f"{value}::VARCHAR")
+        # Nested values and bytes are not cast here, since each writer has its own form for them.
+        needs_no_cast = kind.id in (*TEXTS, *NESTED, "blob")
+        return Fit(ALWAYS, value if needs_no_cast else f"{value}::VARCHAR")
 
     @property
     def needs_parsing(self) -> bool:

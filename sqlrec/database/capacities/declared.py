@@ -206,7 +206,7 @@ _DATE32_YEARS = ("1900-01-01", "2299-12-31")  # The first and last day of ClickH
 
 
 def _datetime64(years: tuple[str, str]) -> Rule:
-    """Returns the rule for DateTime64. With eight or nine digits, 64 bits reach fewer years."""
+    """Returns the rule for DateTime64. With a fraction of 8 or 9 digits, 64 bits reach fewer years."""
 
     def capacity(digits: int = 3) -> Capacity:
         days = years if digits < 8 else (_DATE32_YEARS[0], NANOSECOND_YEARS[1])

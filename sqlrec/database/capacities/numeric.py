@@ -1,7 +1,7 @@
 """The capacities of number and boolean columns: which values they hold unchanged.
 
 Each `fit` returns DuckDB's SQL for a test and for the converted value: see `base.py`.
-Text fits only if it is a plain number. Stored as a number, the id '007' would come back as another.
+Text fits only if it is a plain number. Stored as a number, the id '007' would come back as 7.
 """
 
 from dataclasses import dataclass
@@ -106,7 +106,7 @@ class Decimals(Capacity):
         return Fit(has_room, f"TRY_CAST({trimmed} AS {self._transfer_type})")
 
     def _fit_float(self, value: str, kind: DuckDBPyType) -> Fit:
-        """Judges a float by its shortest text: 0.29 fits two digits, though its exact value has more."""
+        """Judges a float by its shortest text: 0.29 fits two decimals, though it is stored inexactly."""
         decimal = f"TRY_CAST({value}::VARCHAR AS {self._transfer_type})"
         comes_back = f"TRY_CAST({decimal}::VARCHAR AS {kind}) = {value}"
         return Fit(all_of(comes_back, ALWAYS if self.signed else f"{value} >= 0"), decimal)

@@ -25,7 +25,7 @@ class RoundedFloats(Capacity):
         float_type = "FLOAT" if self.bits == 32 else "DOUBLE"
         printed = f"round(({fit.value})::DOUBLE, {self.decimals})"
         is_stored = all_of(fit.condition, f"TRY_CAST({printed} AS {float_type}) = {fit.value}")
-        if kind.id in FLOATS:
+        if kind.id in FLOATS:  # A float also fits if rounding leaves it as it is.
             return Fit(f"{is_stored} OR isfinite({value}) AND {printed} = {value}", fit.value)
         return Fit(is_stored, fit.value)
 

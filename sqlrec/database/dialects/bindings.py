@@ -49,7 +49,7 @@ def _with_fraction(value: dt.datetime) -> str:
 
 
 def _shortest_iso(value: dt.datetime) -> str:
-    """Formats a time with few digits if it can, since SQL Server's DATETIME refuses more than three."""
+    """Formats a time in milliseconds if that is exact, since SQL Server's DATETIME takes no finer."""
     is_in_milliseconds = value.microsecond % 1000 == 0
     return value.isoformat(timespec="milliseconds" if is_in_milliseconds else "microseconds")
 

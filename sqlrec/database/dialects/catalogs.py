@@ -54,6 +54,7 @@ def dialect_attribute(name: str) -> Callable[[sa.Connection], str | None]:
 
 
 def names_by_running(connection: sa.Connection, query: str) -> list[str]:
+    """Returns the names of a query's columns, by running it and leaving its rows unread."""
     with connection.exec_driver_sql(query) as result:
         return list(map(str, result.keys()))
 

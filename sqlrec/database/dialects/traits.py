@@ -56,7 +56,7 @@ class Traits:
     # What a column holds, by the name of its reflected class, where that class would mislead
     capacities: Mapping[str, CapacityRule] = field(default_factory=dict)
     decimal_type: Callable[[int, int], SqlType] = statements.roomy_decimal  # Takes digits and scale
-    long_text: tuple[int, str] | None = None  # Above so many bytes, text needs this other type.
+    long_text: tuple[int, str] | None = None  # A size in bytes, and the type for longer text
 
     # Statements
     max_parameters: int = 10_000  # In one statement

@@ -43,7 +43,7 @@ class TableWriter(ABC, Generic[Runner]):
     """
 
     max_name_bytes = 255  # The database's limit on a table's name
-    max_comment_bytes = 2**30  # Its limit on a table's comment. This one stands for no limit.
+    max_comment_bytes = 2**30  # Its limit on a table's comment. The default stands for no limit.
     insert = "INSERT"  # The words before INTO
 
     def __init__(
@@ -284,7 +284,11 @@ class SqlWriter(TableWriter[AnyTransactionRunner]):
         return [Fingerprint.of(row, columns) for row in summaries]
 
     def _in_same_partitions(self, other: str, same_rows: str | None = None) -> str:
-        """Returns `_in_partitions_of(other)`, after looking for a NULL key in `same_rows` or `other`."""
+        """Returns the condition for a row in one of the partitions that the `other` table has.
+
+        A query first finds out whether NULL is among them. It reads `same_rows` if that is given:
+        SQL for rows with the same partitions as `other`.
+        """
         query = f"SELECT 1 FROM {same_rows or other} WHERE {self._key} IS NULL LIMIT 1"
         return self._in_partitions_of(other, bool(self._db.run(query)))
 

@@ -46,6 +46,8 @@ class ClickHouseWriter(WarehouseWriter[WarehouseRunner]):
 
     def _append(self) -> None:
         """Tries the rows on a spare first, since an insert that fails keeps its first blocks."""
+        # Only an engine that stores its own rows is tried: a spare like a Distributed table would
+        # send them on. The rows are not counted, since an append is meant to merge as the engine does.
         if self._clickhouse_table.local_engine or not self._clickhouse_table.why_irreplaceable:
             super()._spare_like_table()
         super()._append()
@@ -70,7 +72,7 @@ class ClickHouseWriter(WarehouseWriter[WarehouseRunner]):
     def _swap(self, new: Place, copy: Copy | None) -> None:
         """Exchanges the tables. If the old one were renamed, its materialized views would follow it."""
         with self._db.uninterrupted():
-            if copy is None:  # The spare then holds the old rows, and is dropped as any other.
+            if copy is None:  # The spare then holds the old rows, and is dropped like any spare.
                 self._exchange(new)
                 return
             swapped = self._spares.named("swap")

@@ -111,7 +111,7 @@ class GenericWriter(TableWriter[SqlAlchemyRunner]):
             self._insert_from(waiting, table)
 
     def _compare_columns(self, old: sa.Table, waiting: sa.Table) -> tuple[bool, dict[str, SqlType]]:
-        """Returns whether the old table can take the new rows as it is, and the old types that fit."""
+        """Returns whether the old table can take the new rows unaltered, and its types that fit."""
         old_capacities = tables.capacities_of(self._db.connection, old)
         new_capacities = tables.capacities_of(self._db.connection, waiting)
         alike = {
@@ -174,7 +174,10 @@ class GenericWriter(TableWriter[SqlAlchemyRunner]):
         return self.partitions(only_incoming=True)
 
     def _has_guessed_types(self, table: sa.Table) -> bool:
-        """Whether sqlrec made the table from no rows, and so without knowing its columns' types."""
+        """Whether sqlrec made the table from no rows, and so without knowing its columns' types.
+
+        It is taken to be so if the table is marked and empty, and has as many columns as the rows.
+        """
         mark = Mark.find(self.comment())
         if mark is None or mark.partitions or len(table.c) != len(self._targets):
             return False

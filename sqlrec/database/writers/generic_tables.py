@@ -131,7 +131,7 @@ def add_indexes(new: sa.Table, connection: Connection, old: Place) -> None:
 
 
 def _same_columns(table: sa.Table, names: list[str]) -> list[sa.Column[Any]]:
-    """Returns the table's columns of these names, in any case. It returns none if one is missing."""
+    """Returns the table's columns of these names, ignoring case. If one is missing, it returns []."""
     spellings = [ColumnNames(table.c.keys()).find(name) for name in names]
     return [] if None in spellings else [table.c[str(name)] for name in spellings]
 

@@ -36,8 +36,8 @@ _SHORT_TEXT = re.compile(r"(var)?(char|binary)\(|enum\(", re.IGNORECASE)
 # Matches CURRENT_TIMESTAMP, with any number of digits in brackets
 _NOW = re.compile(r"\bcurrent_timestamp\b(\(\d?\))?", re.IGNORECASE)
 _CHECK_NAME = re.compile(r"^CONSTRAINT `(?:[^`]|``)+` ")  # The name at the start of a constraint
-# Old clauses that are dropped, since a new column's type settles them. MariaDB's JSON is text with
-# such a check.
+# Old clauses that are dropped, since a new column's type settles them. MariaDB declares a JSON
+# column as text with a json_valid check.
 _PART_OF_TYPE = ("COLLATE", "DEFAULT NULL", "CHECK (json_valid(")
 # The type of a new column for some of DuckDB's types. `_declared` handles the others.
 _DECLARED = {
@@ -150,7 +150,10 @@ class MySQLWriter(BulkWriter[MySQLRunner]):
             )
 
     def _fill(self, new: str) -> bool:
-        """Creates and fills the spare `new` with any old table's rules. Returns whether there is one."""
+        """Creates the spare `new`, with the rules of any old table, and loads the new rows into it.
+
+        Returns whether there is an old table.
+        """
         run = self._db.run
         old = self._db.columns_at(self._place)
         definition = "" if old is None else run(f"SHOW CREATE TABLE {self._table}")[0][1]
@@ -185,7 +188,8 @@ class MySQLWriter(BulkWriter[MySQLRunner]):
         old = TableRules.read(create_table, "mysql", self._rows.names)
         of_column = {}
         for name, kind in self._shape().items():
-            # The present time, as a default, must have as many digits as its column.
+            # CURRENT_TIMESTAMP, as a default, must have as many digits as its column. A clause with
+            # a quoted text is left alone, since the word may be part of that text.
             now = "CURRENT_TIMESTAMP" + "".join(re.findall(r"\(\d\)", kind))
             of_column[name.lower()] = [
                 clause if "'" in clause else _NOW.sub(now, clause)

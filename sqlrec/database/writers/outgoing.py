@@ -17,7 +17,8 @@ from sqlrec.database.writers.fit import Check, TargetColumn, find_misfits, run_c
 from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_name
 
 # DuckDB's integer types, ranked in decimal digits so that writers can choose a wide enough type.
-# smallint, integer and bigint have the digits that they always hold, so that each maps to its like.
+# smallint, integer and bigint have the digits that they always hold, so that a writer chooses its
+# database's type of the same size.
 # The others have the digits of their greatest value.
 INTEGER_DIGITS = {
     "tinyint": 3, "utinyint": 3, "smallint": 4, "usmallint": 5, "integer": 9, "uinteger": 10,

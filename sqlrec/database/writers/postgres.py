@@ -51,8 +51,9 @@ _INDEXES = """
 SELECT indisunique, substring(pg_get_indexdef(indexrelid) FROM ' USING .*') FROM pg_index
 WHERE indrelid = {table}::regclass AND NOT EXISTS (
     SELECT FROM pg_constraint WHERE conindid = indexrelid AND contype IN ('p', 'u', 'x'))"""
-# Each rule as a step of ALTER TABLE, with the columns that it needs. A sequence that belongs to a
-# column stays with the copy, which could not be dropped while a default of ours used it.
+# Each constraint and default as a step of ALTER TABLE, with the columns that it needs. A default
+# from the column's own sequence is left out. That sequence stays with the copy, and the copy could
+# not be dropped while the new table used it.
 _RULES = """
 SELECT 'ADD ' || pg_get_constraintdef(oid), ARRAY(
     SELECT attname::text FROM pg_attribute WHERE attrelid = conrelid
@@ -147,9 +148,9 @@ class PostgresWriter(BulkWriter[PostgresRunner]):
         except sa.exc.DBAPIError as error:
             detail = str(error.orig).partition("HINT")[0].strip()
             raise Error(
-                f"A view or a constraint needs a column of {self._place.name} that the result "
-                f"lacks, or has in another type. Select that column as it was, or drop what "
-                f"needs it. {detail}"
+                f"Cannot give {self._place.name} the result's columns. If a view or a constraint "
+                "needs a column that the result lacks, or has in another type, select that column "
+                f"as it was, or drop what needs it. {detail}"
             ) from None
 
     def _set_aside(self, copy: Copy, old: Shape) -> None:
@@ -206,7 +207,7 @@ class PostgresWriter(BulkWriter[PostgresRunner]):
     def _misplaced(self, old: Shape, new: Shape) -> list[str]:
         """Returns the columns to drop and add again, so that all come in the result's order.
 
-        It returns none if dropping one of them would lose more than its values.
+        The list is empty if dropping one of them would lose more than its values.
         """
         staying = [name for name in old if name in new]
         in_order = 0

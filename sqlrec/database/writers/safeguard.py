@@ -157,6 +157,7 @@ class Safeguard:
     def before_replacing(self, table: Target) -> Copy | None:
         """Decides whether the rows need a copy before all of them are replaced."""
         self._read_mark(table)
+        # Even with `replace`, an empty result keeps a copy, since it is likely to be a mistake.
         if self.write.replace and self._new_rows:
             return None
         current = table.fingerprint()
@@ -179,7 +180,11 @@ class Safeguard:
         )
 
     def before_dropping(self, old_table: Target, table: Target) -> Copy | None:
-        """Asks for a copy if rows changed after `before_replacing`, for a writer that cannot lock."""
+        """Plans a copy if the old rows changed after `before_replacing`. It never asks the user.
+
+        It serves a writer that cannot lock. `old_table` is the table that has just been renamed
+        aside, and `table` is the target, after which the copy is named.
+        """
         if self._checked is None:
             return None
         current = old_table.fingerprint()
@@ -192,7 +197,7 @@ class Safeguard:
         )
 
     def before_replacing_partitions(self, table: Target, incoming: int) -> Copy | None:
-        """Decides whether rows need a copy before the `incoming` number of partitions is replaced."""
+        """Decides whether old rows need a copy. The new rows have `incoming` distinct partitions."""
         self._read_mark(table)
         mark = self._mark if self._mark and self._mark.verb == self.write.verb else None
         old = table.partitions(only_incoming=True)
@@ -200,7 +205,7 @@ class Safeguard:
         are_known = len(old) <= MAX_PARTITIONS and all(
             partition.digest in marked for partition in old
         )
-        is_broad = incoming > self._partitions_in_mark(table)  # Too many to list in the mark
+        is_broad = incoming > self._room_for_digests(table)  # Too many to list in the mark
         # Reading the whole table is the last resort: a history may be very long.
         self._owns_every_row = bool(
             mark
@@ -233,7 +238,7 @@ class Safeguard:
         """
         text = _MARK.sub("", self._comment)
         verb = self.write.verb
-        max_digests = self._partitions_in_mark(table)
+        max_digests = self._room_for_digests(table)
         self.has_room_for_mark = max_digests >= 0
         if verb is None or not self.has_room_for_mark:
             return text
@@ -251,7 +256,7 @@ class Safeguard:
             mark = Mark(verb, is_whole=False, table=table_digest, partitions=digests[:max_digests])
         return f"{text} {mark}".lstrip()
 
-    def _partitions_in_mark(self, table: Target) -> int:
+    def _room_for_digests(self, table: Target) -> int:
         """Returns how many digests the comment has room for. The number is negative if no mark fits."""
         user_bytes = len(_MARK.sub("", self._comment).encode())
         room = table.max_comment_bytes - user_bytes - _MARK_BYTES

@@ -54,7 +54,7 @@ class Spares:
         return self._table._replace(name=name)
 
     def forget(self, spare: Place) -> None:
-        """Takes a spare that has been renamed off the list of those to drop."""
+        """Keeps `discard` from dropping a spare. Call it once the spare has been renamed."""
         self._to_drop.remove(spare)
 
     def discard(self) -> None:

@@ -62,7 +62,8 @@ class WarehouseWriter(TableWriter[AnyWarehouse]):
         self._spares = spares
         self._incoming = ""  # The condition for a row in one of the partitions that are written
         self._written: list[Fingerprint] = []  # The fingerprints that those partitions will have
-        self._is_merged = False  # True once the Safeguard has seen the old partitions
+        # True once the Safeguard has seen the old partitions. `partitions` then gives the new ones.
+        self._is_merged = False
 
     @abstractmethod
     def _checksum_sql(self, columns: dict[str, str]) -> str:
@@ -251,7 +252,7 @@ class WarehouseWriter(TableWriter[AnyWarehouse]):
             spare_writer._set_comment(text)
 
     def _state(self) -> tuple[object, ...]:
-        """Returns a value that changes when another session has written the table."""
+        """Returns the table's comment and count of rows, which show most writes by other sessions."""
         self._db.forget_descriptions()
         return self.comment(), self._db.run(f"SELECT count(*) FROM {self._table}")
 
