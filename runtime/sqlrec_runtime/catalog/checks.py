@@ -84,8 +84,8 @@ def has_loss_column(model: ModelMetadata, options: IntervalOptions, uses_lists: 
     """Whether TO EVALUATE's result has the columns of a model of rows, which start with the loss.
 
     A TwoTower can be measured on rows or on lists. It has the loss unless the statement
-    `uses_lists` (it has a clause of lists, or several models), asks for intervals, or names a
-    metric that is not computed from ranks.
+    `uses_lists` (it has a clause such as GIVEN, or several models), asks for intervals, or names a
+    metric other than recall@k and ndcg@k.
     """
     if find_model(model.type).list_metric is not None:
         return False

@@ -27,6 +27,7 @@ def find_model(name: str) -> ModelType:
     if model:
         return model
     known = [model.name for model in models]
+    # sqlrec's own models have names that start with xgboost., so an unknown one may be misspelled.
     if (package and package != "xgboost.") or short in refused_names.MODELS:
         raise Error(f"SQLFlow's model {name} is not supported. {_instead_of(short, known)}")
     if "/" in name:

@@ -23,7 +23,8 @@ def choose_outputs(
 def extra_column(metadata: ModelMetadata, asked: list[str], targets: Iterable[str]) -> str | None:
     """Returns the name of the column that predict.extra_outputs adds, if the model has such output.
 
-    Raises an OptionError if that name is the target's.
+    `asked` is that option's value, and `targets` are the names of the prediction's own columns.
+    Raises an OptionError if the name is one of those, or one of those with _probability after it.
     """
     if not asked or find_model(metadata.type).extra_output is None:
         return None

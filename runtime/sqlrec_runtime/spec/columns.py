@@ -192,7 +192,7 @@ class Categorical:
 class Embedding(Categorical):
     """A learned vector of `dim` numbers for each id. `combiner` merges the vectors of a list.
 
-    With `length`, the model also gets that many of a list's last ids in order. `share` names
+    With `length`, the model also gets the last `length` ids of a list, in order. `share` names
     another column, whose vocabulary and vectors this one uses.
     """
 

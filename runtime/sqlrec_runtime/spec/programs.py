@@ -86,6 +86,8 @@ def command_line(program: str) -> list[str]:
 
 def _executable_hint(program: str) -> str:
     if Path(program).is_file():
+        if "/" in program:
+            return " Make it executable."
         return f" Write ./{program}, and make it executable."
     if " " in program:
         return " Give each argument in quotes of its own."

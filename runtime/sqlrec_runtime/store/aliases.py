@@ -116,7 +116,8 @@ class Aliases:
 
     def _state(self) -> tuple[int, _Entry, list[int]]:
         """Returns the number of the newest entry, that entry, and the live versions."""
-        # In this order: an entry forgets a dropped version only once its tombstone can be seen.
+        # The entry is read first. A writer takes a version out of `dropping` only after its tombstone
+        # exists, so the listing that follows cannot show that version as live.
         number, entry = self._head()
         live = Versions(self._blobs, self._name).numbers().live
         entry.dropping = [version for version in entry.dropping if version in live]

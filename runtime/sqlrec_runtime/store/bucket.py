@@ -34,6 +34,7 @@ class Fault(Exception):
     """
 
     def __init__(self, code: str, status: int = 0) -> None:
+        """For a reply that cannot be parsed, `code` is a phrase to follow "the server answered 200"."""
         super().__init__(code, status)
         self.code = code
         self.status = status
@@ -41,7 +42,7 @@ class Fault(Exception):
     @property
     def is_transient(self) -> bool:
         """Whether the same request may succeed later."""
-        # 408 is a timeout and 429 too many requests. 501 (not implemented) will not pass.
+        # 408 is a timeout and 429 too many requests. 501 (not implemented) is permanent.
         busy = self.status in (408, 429) or (self.status >= 500 and self.status != 501)
         return busy or self.code in _TRANSIENT
 
@@ -71,7 +72,7 @@ class Bucket(Protocol):
         """Returns the object's bytes and its tags (user-defined metadata)."""
 
     def get_range(self, key: str, start: int, end: int) -> bytes:
-        """Returns the bytes from `start` up to `end`, both of which lie within the object."""
+        """Returns the bytes from `start` to just before `end`. They must all lie within the object."""
 
     def tags(self, key: str) -> Mapping[str, str]:
         """Returns the object's tags (user-defined metadata), without its bytes."""

@@ -110,4 +110,5 @@ class Cache:
 def _cache_folder() -> Path | None:
     usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "sqlrec")
     folder = full_path(os.environ.get("SQLREC_CACHE") or usual)
-    return None if "~" in folder.parts else folder / "files"  # A container's user may have no home.
+    # The ~ stays unexpanded for a user without a home, as in some containers.
+    return None if "~" in folder.parts else folder / "files"

@@ -109,7 +109,10 @@ class Experiments:
         return self._named(name, self._change(mark))
 
     def versions_in_use(self, name: str, aliases: dict[str, int]) -> dict[int, str]:
-        """Maps each version of model `name` that a running experiment serves to that experiment."""
+        """Maps each version of model `name` that a running experiment serves to the experiment's name.
+
+        `aliases` has the version of each of that model's aliases.
+        """
         in_use = {}
         for experiment in self.running():
             for ref in experiment.models:

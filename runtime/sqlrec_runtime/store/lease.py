@@ -79,5 +79,5 @@ class Lease:
             self._blobs.delete(f"{self._key}.{version}")
 
     def mark_cleared(self) -> None:
-        """Deletes the .alive file, which tells sweepers that this writer left nothing to clear."""
+        """Deletes the .alive file. Its absence tells sweepers that this writer left nothing to clear."""
         self._blobs.delete(f"{self._key}.alive")

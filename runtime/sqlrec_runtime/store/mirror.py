@@ -21,11 +21,10 @@ def copy_into(folder: str, stored: StoredModel) -> None:
 
 
 def commit_copy(saved: StoredModel, models: ModelStore, base: StoredModel | None, job: str) -> int:
-    """Commits a copy of `saved` to `models` as the next version of its name, and returns the
-    number.
+    """Commits a copy of `saved` to `models` as its name's next version, and returns the number.
 
-    If this job has committed it before, that version's number is returned. Files that `base`, an
-    earlier version in `models`, has too are shared and not sent again.
+    If this job has committed it before, that version's number is returned. `base` is an earlier
+    version in `models`. The files that it has unchanged are shared, and not sent again.
     """
     for version in reversed(models.versions(saved.name)):
         existing = models.open_version(saved.name, version)

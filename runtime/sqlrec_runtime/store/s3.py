@@ -116,10 +116,11 @@ class S3Bucket:
 
     def unfinished(self, prefix: str) -> list[tuple[str, str]]:
         try:
-            # MinIO takes the prefix for a whole key, and so finds nothing under a folder.
+            # MinIO takes the prefix for a whole key, and so finds nothing under a folder. So after
+            # an empty answer, the whole bucket is listed.
             return self._uploads(prefix, Prefix=prefix) or self._uploads(prefix)
         except Fault as fault:
-            if fault.status not in (400, 403):  # The keys may be limited to the prefix.
+            if fault.status not in (400, 403):  # Access may be limited to the prefix.
                 raise
             return self._uploads(prefix, Prefix=prefix)
 

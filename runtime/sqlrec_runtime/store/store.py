@@ -46,6 +46,7 @@ class ModelStore:
         self.location = blobs.location
 
     def names(self) -> list[str]:
+        """Returns the models that have a live version: one that is saved and not dropped."""
         return [name for name in self.blobs.folders() if is_name(name) and self.versions(name)]
 
     def versions(self, name: str) -> list[int]:
@@ -137,6 +138,7 @@ class ModelStore:
                     self._end_lease(name, upload.lease, Sweeper(self.blobs, name))
                 raise
         uncommitted = bool(upload.files) and upload.version is None
+        # A pin may have kept the files of a version that has been dropped meanwhile.
         needs_sweep = uncommitted or upload.lease.pinned
         self._end_lease(name, upload.lease, Sweeper(self.blobs, name) if needs_sweep else None)
 
@@ -239,8 +241,7 @@ class ModelStore:
     def _drop_without_log(
         self, name: str, choose: Choice, cascade: bool, warn: Callable[[str], object]
     ) -> list[int]:
-        """Drops versions when the log of aliases is damaged, or the disk is too full to append to
-        it.
+        """Drops versions when the log of aliases is damaged, or the disk has no room for an entry.
 
         Tombstones are empty, and so need no room.
         """

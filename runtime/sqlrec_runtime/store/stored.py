@@ -62,6 +62,7 @@ class StoredModel:
         return Versions(self.blobs, self.name).is_rewritten(self.metadata.version, self.revision)
 
     def files(self, prefix: str) -> list[str]:
+        """Returns the names of the version's files that start with `prefix`."""
         return [file for file in self.manifest.files if file.startswith(prefix)]
 
     def read(self, file: str) -> bytes:
@@ -88,6 +89,7 @@ class StoredModel:
         if not self.is_remote:
             mapped = _mapped(Path(self.blobs.location, self.name, stored.key), stored.sha256)
             return mapped or self.read(file)
+        # The checksum comes from a manifest and becomes a path, so it may hold no / or dot.
         if (cache := Cache.from_environment()) is None or not stored.sha256.isalnum():
             return self.read(file)
         if mapped := _mapped(cache.path(stored.sha256), stored.sha256):

@@ -25,7 +25,10 @@ _ATTEMPTS = 3  # How often a sweep tries, if the versions change while it reads 
 
 class Sweeper:
     def __init__(self, blobs: Blobs, name: str, released: Set[str] = frozenset()) -> None:
-        """`released` holds the keys of the versions that were just dropped or rewritten."""
+        """`released` holds the keys of the files of versions that were just dropped or rewritten.
+
+        While any manifest is damaged, a sweep deletes no file but these.
+        """
         self.damage: list[str] = []  # A message for each damaged manifest that the last sweep met
         self._released = released
         self._blobs = blobs
@@ -187,6 +190,7 @@ class Sweeper:
         leases = defaultdict(list)
         for blob in self._blobs.blobs(f"{self._name}/uploads/"):
             file = blob.key.rpartition("/")[2]
+            # A draft's name starts with a dot, so each draft forms a group under its whole name.
             leases[file.partition(".")[0] or file].append(blob)
         return leases
 

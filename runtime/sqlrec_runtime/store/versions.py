@@ -19,7 +19,8 @@ from sqlrec_runtime.store.manifest import DamagedError, Manifest
 _FILE = re.compile(
     r"/versions/(?P<version>[0-9]+)\.(?:json|(?P<dropped>dropped)|revision-(?P<revision>[0-9]+))$"
 )
-# Takes the place of the first manifest. A release that knows no revisions asks for an upgrade.
+# Overwrites a manifest that a later revision has replaced. A release that knows no revisions reads
+# it as a newer format, and asks for an upgrade.
 _REWRITTEN = b'{"format": 3, "rewritten": true}'
 
 

@@ -67,7 +67,7 @@ class EventColumns(BaseModel):
     @property
     def goal_number(self) -> int:
         """The index in `kinds` of the first goal, which is assumed for an event without a kind."""
-        return next((place for place, kind in enumerate(self.kinds) if kind.role == "goal"), 0)
+        return next((index for index, kind in enumerate(self.kinds) if kind.role == "goal"), 0)
 
     def of(self, side: str) -> list[str]:
         """The id columns of a side, which is "user" or "item"."""

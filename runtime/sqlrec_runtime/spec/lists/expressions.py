@@ -79,8 +79,9 @@ class _PreparedQuery:
 class Expression:
     """A checked SQL expression. Several threads may evaluate it at once.
 
-    `names` are the columns that it reads, in lower case. `is_repeatable` is false if it reads the
-    clock or draws random numbers.
+    `names` are the columns that it reads, in lower case. They also hold any other word that is parsed
+    as a column, such as a struct's field or current_date. `is_repeatable` is false if it calls a
+    function that reads the clock or draws random numbers.
     """
 
     def __init__(self, option: str, text: str, kind: str) -> None:
@@ -117,7 +118,7 @@ class Expression:
 
         try:
             with _sandbox().cursor() as database:
-                # A filter refuses sum() and unnest(), which would not give one value a pair.
+                # A filter refuses sum() and unnest(), which would not give one value for each pair.
                 database.from_arrow(pairs).filter(self._typed.isnull())
         except duckdb.Error as error:
             raise self._option_error(

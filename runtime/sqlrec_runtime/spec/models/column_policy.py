@@ -15,8 +15,8 @@ from sqlrec_runtime.spec.models.types import Purpose
 from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.options.metrics import metrics_for
 
-# The default embeddings are twice as wide for at most this many embedded features (fields), if
-# there are at least this many training rows.
+# The default embeddings are twice as wide if a training stops early, has at most _FEW_FIELDS
+# embedded features (fields), and has at least _MANY_ROWS rows.
 _FEW_FIELDS = 16
 _MANY_ROWS = 100_000
 

@@ -39,7 +39,7 @@ from sqlrec_runtime.spec.options.validation import ValidationOptions
 # These models cannot score without the items of every user, so they refuse keep_events = false.
 MODELS_THAT_STORE_EVENTS = ("GraphFilter", "ChebyCF")
 
-# The default of train.seconds is the larger of this time and the time for all events.
+# The default of train.seconds is _SECONDS_PER_EVENT for each event, but at least this.
 _LEAST_DEFAULT_SECONDS = 480
 _SECONDS_PER_EVENT = 150e-6
 

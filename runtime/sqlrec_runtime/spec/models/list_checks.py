@@ -24,6 +24,7 @@ class ListRequirements(NamedTuple):
 
     @property
     def any(self) -> bool:
+        """Whether the statement has any clause or option that applies only to lists."""
         return self.items or self.given or self.seen or self.repeat is not None or self.reorders
 
     @property

@@ -75,6 +75,7 @@ def resolved_options(settings: TrainSettings) -> dict[str, Any]:
         for name, value in group.model_dump(exclude_none=True).items():
             values[prefix + name] = value
         if isinstance(group, Optimizer):
+            # The group under dnn_optimizer., for example, was chosen by model.dnn_optimizer.
             values[f"model.{prefix[:-1]}"] = group.name
     if any(type(group) is ValidationOptions for _, group in settings.groups):
         values["validation.refit"] = validation_policy(settings).refits
@@ -105,7 +106,7 @@ def _check_search(settings: TrainSettings) -> None:
             )
         samples = list(searched.values)
         if isinstance(searched, Range) and not searched.is_whole:
-            # An option that takes only integers must refuse a range of real numbers. These odd
+            # An option that takes only integers must refuse a range of real numbers. These uneven
             # weights make it unlikely that the sample between the ends is a whole number.
             samples.append(0.63 * searched.low + 0.37 * searched.high)
         for value in samples:

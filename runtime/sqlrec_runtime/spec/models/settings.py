@@ -53,6 +53,7 @@ class TrainSettings:
 
     @property
     def task(self) -> declared.TaskOptions:
+        """The model.* options that describe the label and the rows' weights."""
         return self.group(declared.TaskOptions)
 
     @property
@@ -73,6 +74,7 @@ class TrainSettings:
 
     @property
     def embedding(self) -> EmbeddingOptions:
+        """The embedding.* options. Those that the model does not take have their defaults."""
         admission = self.group(declared.AdmissionOptions)
         if isinstance(admission, EmbeddingOptions):
             return admission
@@ -107,8 +109,7 @@ class TrainSettings:
     def needs_new_process(self) -> bool:
         """Whether training needs a fresh worker process.
 
-        A user's module may have been edited since a worker imported it, and threads can be set only
-        at the start.
+        It does for a user's own model, whose module may have been edited since a worker imported it.
         """
         return self.model_type.module is not None
 

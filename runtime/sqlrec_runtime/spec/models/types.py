@@ -164,7 +164,7 @@ class ModelType:
         return model.columns
 
     def require_scorer(self, model: ModelMetadata, what: str) -> None:
-        """Raises an Error if the model cannot score rows. `what` names the feature that needs it."""
+        """Raises an Error if the model cannot score rows. `what` names the statement that needs it."""
 
     def require_ranker(self, model: ModelMetadata) -> None:
         """Raises an Error if the model cannot follow THEN."""

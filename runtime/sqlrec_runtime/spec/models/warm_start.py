@@ -27,8 +27,7 @@ class WarmStartPolicy:
     """The default policy for warm starts. A family of models names its own subclass in its ModelType."""
 
     model_type: ModelType
-    # The exceptions to _NOT_INHERITED. train.average is one because the learning rates depend on
-    # it.
+    # The exceptions to _NOT_INHERITED. The inherited learning rates depend on train.average.
     also_inherited: ClassVar[tuple[str, ...]] = ("train.average",)
 
     def is_fixed(self, option: str, earlier: Mapping[str, Any]) -> bool:
@@ -54,7 +53,7 @@ class WarmStartPolicy:
     def updates_once(
         self, settings: TrainSettings, earlier: Mapping[str, Any], validation_rows: int
     ) -> bool:
-        """Whether a warm start takes one epoch in the place of early stopping."""
+        """Whether a warm start trains for just one epoch, instead of stopping early."""
         return False
 
 
@@ -122,6 +121,8 @@ def _check_features(
 ) -> None:
     if len(features) != len(base.features):
         changed = {each.column for each in features} ^ {each.column for each in base.features}
+        if not changed:
+            raise Error(f"A warm start cannot add or remove a feature of a column of {base.title}.")
         raise Error(f"A warm start cannot add or remove columns: {', '.join(sorted(changed))}.")
     for old, new in zip(base.features, features, strict=True):
         if without_options(old) != without_options(new):

@@ -140,7 +140,7 @@ def _option_error(error: ValidationError, group: type[OptionGroup], prefix: str)
         # "Input should be a valid integer, …" becomes "it should be an integer".
         rule = fault["msg"].partition(",")[0].replace("Input", "it").replace("a valid ", "a ")
         message = f"{name} cannot be {_spelled(value)}: {rule.replace('a int', 'an int')}"
-        # Other tools write "none" as 0 or -1.
+        # Other tools take 0 or -1 to mean "none" or "no limit". Here the option is left out for that.
         if value in (0, -1) and group.model_fields[field].default is None:
             message += ", or be left out"
     return OptionError(name, message if message[-1] in ".?" else f"{message}.")

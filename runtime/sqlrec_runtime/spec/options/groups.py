@@ -74,12 +74,13 @@ def _spelling_hint(name: str, known: list[str]) -> str:
     """A sentence with the option that the user probably meant, or else with the choices."""
     prefix, _, short = name.rpartition(".")
     # The right name under the wrong prefix is as common as a misspelling.
+    # `known` is reversed so that, of options with the same short name, the first one wins.
     by_short = {option.rpartition(".")[2]: option for option in reversed(known)}
     siblings = {
         option.rpartition(".")[2]: option for option in known if option.rpartition(".")[0] == prefix
     }
     longer_name = None
-    if prefix == "model":  # Such as model.dnn_hidden_units for model.hidden_units
+    if prefix == "model":  # Such as model.dnn_hidden_units, where model.hidden_units was typed
         longer_names = (
             option for option in known if option.startswith(prefix) and option.endswith(f"_{short}")
         )

@@ -94,6 +94,7 @@ def tuned_metric(label: Label, asked: str, group: str | None) -> str:
 
 
 def lower_is_better(metric: str) -> bool:
+    """Whether a lower value is better. `metric` must be "loss" or a name that has been checked."""
     try:
         return metric == "loss" or METRICS[canonical_metric(metric)].lower_is_better
     except ValueError:  # The name ends in a label's, as auc_clicked does.

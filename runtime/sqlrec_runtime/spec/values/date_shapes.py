@@ -21,7 +21,7 @@ _CLOCK = (
     r"(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
     rf" ?(?P<half>[AaPp][Mm])? ?(?P<zone>{ZONE})?"
 )
-TIME_OF_DAY = rf"(?:T|,? +){_CLOCK}"  # A time with what parts it from the date before it
+TIME_OF_DAY = rf"(?:T|,? +){_CLOCK}"  # A time, with the separator between the date and it
 
 # The groups `left`, `middle` and `right` are numbers whose meaning depends on the DateOrder.
 DAY_SHAPES = {

@@ -11,8 +11,8 @@ _TRUTH_VALUES = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 # Matches 7, +7 and 7.0, but not 007. The group is the number without its fraction.
 _WHOLE_NUMBER = re.compile(r"([-+]?(?:0|[1-9]\d*))(?:\.0+)?", re.ASCII)
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?", re.ASCII)
-# The _SAYS_ patterns match a class in lower case. This one is the positive class beside any word
-# that does not itself name a wanted outcome.
+# The _SAYS_ patterns match a class in lower case. A class that matches this first one is positive,
+# unless the other class names a wanted outcome too.
 _SAYS_TRUE = re.compile(r"1|true|yes|positive")
 _SAYS_YES = re.compile(r"1|t(rue)?|y(es)?|pos(itive)?|click(ed)?|liked?|buy|bought")
 # Words for what a user does with an item that they want. 'refund' and 'no refund' are not among
@@ -81,7 +81,7 @@ def guessed_positive(counts: dict[LabelValue, int]) -> LabelValue:
         positivity = bool(_SAYS_YES.fullmatch(word)) - bool(_SAYS_NO.fullmatch(word))
         return is_denied, positivity, -counts[value]
 
-    return max(reversed(counts), key=rank)
+    return max(reversed(counts), key=rank)  # In a tie, the later class wins.
 
 
 def require_known_positive(label: Label, purpose: str, fix: str) -> None:
@@ -98,6 +98,7 @@ def require_known_positive(label: Label, purpose: str, fix: str) -> None:
         denies_the_other = any(_denies(words[value], other) for other in words.values())
         return bool(_SAYS_NO.fullmatch(words[value])) and not denies_the_other
 
+    # The message offers the likelier class first.
     first, second = map(spelled, sorted(label.classes, key=is_unlikely))
     raise Error(
         f"The label {label.column} holds {first} and {second}, and nothing says which is the wanted "

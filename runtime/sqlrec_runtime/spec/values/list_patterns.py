@@ -56,7 +56,7 @@ def entries_as_pairs(pairs: str) -> Rewrites:
 
 
 def likely_delimiter(values: list[str]) -> str | None:
-    """Guesses the delimiter of a text column: one of | ; , that over a quarter of `values` have.
+    """Guesses a text column's delimiter: the first of | ; , in more than a quarter of `values`.
 
     A comma counts only if no space follows it, since prose puts one there.
     """
