@@ -83,8 +83,8 @@ class TuneOptions(OptionGroup):
     seconds: Seconds | None = option(None, "The time that all trials together may take.")
     metric: Annotated[str, AfterValidator(_ordered_metric)] | None = option(
         None,
-        "The metric that chooses the best trial. The default is the validation loss, or ndcg@10 "
-        "for lists.",
+        "The metric that chooses the best trial. The default is the validation loss. It is "
+        "recall@10 for TwoTower, and ndcg@10 for other lists and for XGBRanker.",
     )
 
 
