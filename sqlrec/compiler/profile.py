@@ -20,7 +20,7 @@ from sqlrec_runtime.spec.values.list_patterns import (
     QUOTED_LIST,
     likely_delimiter,
 )
-from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_text
+from sqlrec_runtime.spec.values.sql import fingerprint_sql, quiet_duckdb, quote_text
 
 _COLUMNS_AT_A_TIME = 64  # How many columns one query measures
 _PEEKED_ROWS = 1000  # How many of the first rows the hints about text come from
@@ -169,22 +169,23 @@ class Profiler:
         """Whether no integer or text occurs twice."""
         if profile.is_list or profile.kind is not Kind.TEXT or profile.repeats:
             return profile.kind is Kind.INTEGER and profile.distinct == self.rows
-        distinct = f"count(DISTINCT hash({self._stage.expression(profile.name)}))"
+        distinct = f"count(DISTINCT {fingerprint_sql(self._stage.expression(profile.name))})"
         return self._query(self._select(distinct))[0][0] == self.rows
 
     def variety(self, profile: Profile) -> Variety:
         """Counts a text column's values that are not blank, and the distinct ones among them."""
         text = f"nullif(trim({self._stage.expression(profile.name)}::VARCHAR), '')"
-        distinct = f"count(DISTINCT hash({text})) FILTER ({text} IS NOT NULL)"
+        distinct = f"count(DISTINCT {fingerprint_sql(text)})"
         return Variety(*self.query_row(self._select(f"count({text}), {distinct}")))
 
     def distinct_counts(self, first: str, second: str) -> tuple[int, ...]:
         """Counts the distinct values of each column and the distinct pairs, where neither is NULL."""
-        one = self._stage.expression(first)
-        other = self._stage.expression(second)
-        counts = (f"count(DISTINCT hash({key}))" for key in (one, other, f"{one}, {other}"))
+        one = fingerprint_sql(self._stage.expression(first))
+        other = fingerprint_sql(self._stage.expression(second))
+        keys = self._select(f"{one} AS one, {other} AS other")
         return self.query_row(
-            self._select(", ".join(counts), f"WHERE {one} NOTNULL AND {other} NOTNULL")
+            "SELECT count(DISTINCT one), count(DISTINCT other), count(DISTINCT hash(one, other)) "
+            f"FROM ({keys}) WHERE one NOTNULL AND other NOTNULL"
         )
 
     def first_texts(self, names: list[str]) -> dict[str, list[str]]:

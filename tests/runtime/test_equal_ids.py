@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from parts import dataset_of, fitted_encoder
 from sqlrec_runtime.data.id_table import IdTable
 from sqlrec_runtime.data.ids import written_ids
-from sqlrec_runtime.data.row_keys import row_keys
+from sqlrec_runtime.data.row_keys import id_keys
 from sqlrec_runtime.features import statistics
 from sqlrec_runtime.features.encoded import Tally
 from sqlrec_runtime.features.few_rows import FewRowsEncoder
@@ -160,6 +160,16 @@ def test_an_item_comes_back_with_its_commonest_spaces(step):
 
 def test_the_targets_of_two_towers_follow_the_same_rule():
     dataset = dataset_of({"id": ["red hat", " red\xa0hat", *AWKWARD]})
-    keys = row_keys(dataset, ["id"], as_ids=True)
+    keys = id_keys(dataset, ["id"], tidy_spaces=True)
     assert keys[0] == keys[1]
     assert len(set(keys)) == 1 + len(AWKWARD)
+
+
+@pytest.mark.parametrize("tidy_spaces", [True, False])
+@pytest.mark.parametrize(
+    "ids",
+    [[f"shop{a:04}-sku{b:04}" for a in range(100) for b in range(100)], [-1, 0, 1]],
+    ids=["in two parts", "around zero"],
+)
+def test_two_towers_tell_apart_the_ids_that_duckdbs_hash_confuses(ids, tidy_spaces):
+    assert len(set(id_keys(dataset_of({"id": ids}), ["id"], tidy_spaces))) == len(ids)

@@ -11,7 +11,7 @@ import numpy as np
 
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.labels import Targets, item_labels, read_targets
-from sqlrec_runtime.data.row_keys import row_keys
+from sqlrec_runtime.data.row_keys import id_keys
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import Category, Feature, Label, columns_of
 from sqlrec_runtime.spec.values.id_rule import ID_RULE
@@ -40,10 +40,11 @@ def targets_of(
         return targets
     positive = targets.labels == 1
     require_positives(dataset, np.flatnonzero(positive))
-    as_ids = id_rule == ID_RULE
-    users = targets.groups if group else row_keys(dataset, _identity(features, "user"), as_ids)
+    tidy_spaces = id_rule == ID_RULE
+    user_columns = _identity(features, "user")
+    users = targets.groups if group else id_keys(dataset, user_columns, tidy_spaces)
     item_columns = columns_of(each for each in features if each.group == "item")
-    items = row_keys(dataset, item_columns, as_ids)
+    items = id_keys(dataset, item_columns, tidy_spaces)
     return Targets(item_labels(items, positive), targets.weights, users, items)
 
 

@@ -1,9 +1,10 @@
 """Hashes each row's values into a 64-bit key, which does not depend on the row's position.
 
-Keys make a shuffle repeatable, and recognize a row in a later query. DuckDB computes them.
+Keys make a shuffle repeatable, recognize a row in a later query, and tell a retrieval model's users
+and items apart. DuckDB computes them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,22 +13,46 @@ import pyarrow as pa
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.ids import MAY_BE_UNTIDY, SPACE_REWRITES
 from sqlrec_runtime.spec.values.names import ColumnNames
-from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_name, quote_text
+from sqlrec_runtime.spec.values.sql import fingerprint_sql, quiet_duckdb, quote_name, quote_text
 
 if TYPE_CHECKING:
     from duckdb.sqltypes import DuckDBPyType
 
 
-def row_keys(dataset: Dataset, columns: list[str], as_ids: bool = False) -> np.ndarray:
-    """Each row's hash of these columns. With `as_ids`, texts that differ only in spaces are equal."""
-    (keys,) = row_keys_of_each(dataset, [columns], as_ids)
+def row_keys(dataset: Dataset, columns: list[str]) -> np.ndarray:
+    """Each row's hash of these columns. Models store such keys, so they must never change."""
+    (keys,) = row_keys_of_each(dataset, [columns])
     return keys
 
 
-def row_keys_of_each(
-    rows: Dataset | pa.Table, groups: list[list[str]], as_ids: bool = False
-) -> Iterator[np.ndarray]:
+def row_keys_of_each(rows: Dataset | pa.Table, groups: list[list[str]]) -> Iterator[np.ndarray]:
     """Yields the rows' keys for each group of columns in turn, using one connection."""
+    return _keys(rows, groups, _in_portable_type)
+
+
+def id_keys(dataset: Dataset, columns: list[str], tidy_spaces: bool) -> np.ndarray:
+    """Each row's key of the user or item that these columns identify. It is slower than `row_keys`.
+
+    With `tidy_spaces`, texts that differ only in their spaces are equal.
+    """
+
+    def value_sql(name: str, kind: "DuckDBPyType") -> str:
+        if kind.id == "varchar" and tidy_spaces:
+            return fingerprint_sql(_with_tidy_spaces(name))
+        value = _in_portable_type(name, kind)
+        # A vector would be slow to write out as text.
+        return value if kind.id in ("list", "array") else fingerprint_sql(value)
+
+    (keys,) = _keys(dataset, [columns], value_sql)
+    return keys
+
+
+def _keys(
+    rows: Dataset | pa.Table,
+    groups: list[list[str]],
+    value_sql: Callable[[str, "DuckDBPyType"], str],
+) -> Iterator[np.ndarray]:
+    """Yields each group's keys. `value_sql` gives the SQL to hash, from a column's name and type."""
     with quiet_duckdb() as database:
         if isinstance(rows, Dataset):
             staged = database.sql(f"FROM {rows.source(database)}")
@@ -38,12 +63,7 @@ def row_keys_of_each(
         types = dict(zip(rows.schema.names, staged.types, strict=True))
         for columns in groups:
             names = sorted(set(ColumnNames(rows.schema.names).bind_all(columns, title).values()))
-            values = ", ".join(
-                _with_tidy_spaces(name)
-                if as_ids and types[name].id == "varchar"
-                else _in_portable_type(name, types[name])
-                for name in names
-            )
+            values = ", ".join(value_sql(name, types[name]) for name in names)
             yield np.asarray(staged.project(f"hash({values}) AS key").fetchnumpy()["key"])
 
 

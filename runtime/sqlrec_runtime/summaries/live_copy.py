@@ -20,7 +20,7 @@ import pyarrow as pa
 from sqlrec_runtime.experiments.logged import WITH_ARRAYS_READ
 from sqlrec_runtime.live.schema import EVENTS, LISTS
 from sqlrec_runtime.live.store import LiveStore
-from sqlrec_runtime.spec.values.sql import quiet_duckdb
+from sqlrec_runtime.spec.values.sql import fingerprint_sql, quiet_duckdb
 
 BLOCK_ROWS = 25_000
 _TEXT = pa.string()
@@ -214,9 +214,8 @@ class LiveCopy:
         self, database: duckdb.DuckDBPyConnection, table: str, rows: pa.Table
     ) -> duckdb.DuckDBPyRelation:
         """Returns the rows as they are copied: with hashed ids, and with JSON arrays parsed."""
-        # DuckDB's own hash() often gives one number for two ids such as cust0001-ord0002.
         hashed = [
-            f"md5_number_lower('{self._salt}' || {name}) AS {name}"
+            fingerprint_sql(f"'{self._salt}' || {name}") + f" AS {name}"
             for name in ("user_id", "request_id")
         ]
         replaced = filter(None, [*hashed, _TABLES[table].converted])

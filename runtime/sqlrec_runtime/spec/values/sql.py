@@ -22,6 +22,14 @@ def quote_text(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
+def fingerprint_sql(value: str) -> str:
+    """The SQL for a 64-bit number that tells a value from others. It is NULL for NULL.
+
+    DuckDB's own hash() is quicker, but it confuses a tenth of ids such as cust0001-ord0002.
+    """
+    return f"md5_number_lower(({value})::VARCHAR)"
+
+
 def distinct_names(names: list[str]) -> list[str]:
     """Makes names unique, ignoring case, by numbering repeats as DuckDB's CREATE TABLE AS does."""
     taken: dict[str, str] = {}
