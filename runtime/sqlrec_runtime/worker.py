@@ -86,7 +86,7 @@ def run_program(program: str, send: events.Listener, directory: str = ".") -> No
     except Error as error:
         send(events.Failed(str(error), may_pass=isinstance(error, UnavailableError)))
     except OSError as error:
-        send(events.Failed(f"The worker could not read or write its files: {error}"))
+        send(events.Failed(f"The worker could not read or write its files: {redact(str(error))}"))
     except Exception as error:
         traceback.print_exc()
         summary = redact(f"{type(error).__name__}: {error}")[:2000]

@@ -21,6 +21,7 @@ from sqlrec.jobs.log import KEPT_ROWS, LogWriter
 from sqlrec.jobs.record import JobFolder, Record
 from sqlrec.jobs.recovery import Recovery
 from sqlrec.language import syntax
+from sqlrec.language.list_values import value_and_item_texts
 from sqlrec.launch.attempt import Attempt
 from sqlrec.launch.code import make_importable
 from sqlrec.launch.pods.training import Training
@@ -29,7 +30,7 @@ from sqlrec.launch.worker import WorkerDiedError
 from sqlrec.result import Result
 from sqlrec.session import Session
 from sqlrec.settings import Settings
-from sqlrec_runtime.errors import Error, listing
+from sqlrec_runtime.errors import Error, is_secret, listing
 from sqlrec_runtime.spec.events import Failed, Listener, Notice
 
 # How long to wait for a locked database. Nobody is at a prompt, so a job can wait out another's
@@ -44,7 +45,8 @@ def main() -> None:
     signal.signal(signal.SIGINT, _interrupt)
     orders = Orders(**json.load(sys.stdin))
     record = job.read()
-    log = LogWriter(job, [orders.variables[name] for name in record.withheld])
+    secrets = [value for name, value in orders.variables.items() if is_secret(name, value)]
+    log = LogWriter(job, [text for secret in secrets for text in value_and_item_texts(secret)])
     try:
         _run(job, record, orders, log)
         record.state = "succeeded"

@@ -6,6 +6,7 @@ is under the key "event".
 
 import json
 import os
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,6 +15,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from sqlrec.jobs.record import JobFolder
+from sqlrec.language.source import secret_pattern
 from sqlrec.result import Result
 from sqlrec_runtime.errors import redact
 from sqlrec_runtime.spec import events
@@ -55,7 +57,7 @@ class LogWriter:
 
     def masked(self, text: str) -> str:
         for secret in filter(None, self._secrets):
-            text = text.replace(secret, "***")
+            text = re.sub(secret_pattern(secret), "***", text)
         return redact(text)
 
     def result(self, number: int, result: Result) -> None:

@@ -16,7 +16,7 @@ from sqlrec.language.limits import MAX_SCRIPT_CHARACTERS
 from sqlrec.language.list_values import value_and_item_texts
 from sqlrec.language.source import Source, Span
 from sqlrec.language.splitter import split
-from sqlrec.language.variables import Substituter
+from sqlrec.language.variables import Substituter, variables_named_in
 from sqlrec_runtime.errors import Error, is_secret
 
 
@@ -27,8 +27,10 @@ def parse(
     script = _validated_script(script)
     variables = variables or {}
     substituter = Substituter(script, variables, dialect)
+    # A notebook passes all its variables, and others than these may be huge or fail to print.
+    used = variables_named_in(script)
+    secrets = [name for name in variables if name in used and is_secret(name, str(variables[name]))]
     # Each statement is filled in a second time with *** for its secrets, and that text is stored.
-    secrets = [name for name, value in variables.items() if is_secret(name, str(value))]
     masker = Substituter(script, {**variables, **dict.fromkeys(secrets, "***")}, dialect)
     secret_texts = tuple(text for name in secrets for text in value_and_item_texts(variables[name]))
     statements: list[syntax.Statement] = []

@@ -47,7 +47,7 @@ class Source:
         """
         for secret in self.secrets:
             if len(secret) > 3:
-                text = re.sub(_secret_pattern(secret), lambda match: "*" * len(match[0]), text)
+                text = re.sub(secret_pattern(secret), lambda match: "*" * len(match[0]), text)
         return text
 
     def position(self, offset: int) -> tuple[int, int]:
@@ -74,7 +74,7 @@ class Source:
         )
 
 
-def _secret_pattern(secret: str) -> str:
+def secret_pattern(secret: str) -> str:
     """Returns a pattern that matches a secret however often it was quoted and escaped."""
     return f"{_QUOTE_OR_BACKSLASH}+".join(
         map(re.escape, re.split(f"{_QUOTE_OR_BACKSLASH}+", secret))

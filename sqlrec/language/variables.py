@@ -36,6 +36,10 @@ def fill_sql(sql: str, variables: Mapping[str, object], dialect: str) -> str:
     return Substituter(sql, variables, dialect).fill_whole_sql()
 
 
+def variables_named_in(script: str) -> set[str]:
+    return set(_VARIABLE.findall(script))
+
+
 class Substituter:
     """Fills in the variables of one script. Each `match` below is that of one {{variable}}."""
 

@@ -41,6 +41,14 @@ def test_an_unset_variable_is_an_error():
     assert (caught.value.line, underlined(caught.value)) == (2, "{{dya}}")
 
 
+def test_a_variable_that_the_script_does_not_name_is_not_read():
+    class Unprintable:
+        def __str__(self):
+            raise RuntimeError
+
+    assert filled("SELECT {{day}}", day=1, other=Unprintable()) == "SELECT 1"
+
+
 def test_a_value_cannot_end_a_dollar_string():
     with pytest.raises(Error, match="would end"):
         parse("SELECT $${{x}}$$", {"x": "a$$; DROP TABLE t; --"})

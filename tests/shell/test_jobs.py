@@ -172,12 +172,12 @@ def test_a_lost_temporary_table_is_not_rebuilt_from_its_permanent_namesake(db):
 
 def test_secrets_are_not_kept_and_are_asked_for_again(db):
     script = "SELECT length('x://ann:hunter2@host') + length('{{api_token}}') AS n FROM late"
-    job = submit(script, "--var", "api_token=hunter3")
+    job = submit(script, "--var", "api_token=hunt'er")
     cli("wait", job), db.sql("CREATE TABLE late AS SELECT 1")
     assert "Give the script again" in cli("resume", job).stderr
     assert "not the script" in cli("resume", job, "-e", "SELECT 1").stderr
     assert "Give api_token again" in cli("resume", job, "-e", script).stderr
-    cli("resume", job, "-e", script, "--var", "api_token=hunter3")
+    cli("resume", job, "-e", script, "--var", "api_token=hunt'er")
     assert cli("logs", "-f", job, "--format", "csv").stdout == "n\n27\n"
     files = [path for path in Path(".sqlrec/jobs").rglob("*") if path.is_file()]
-    assert [path for path in files if b"hunter" in path.read_bytes()] == []
+    assert [path for path in files if b"hunt" in path.read_bytes()] == []
