@@ -39,7 +39,9 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.events import Listener
 
 # Matches the opening of a statement that begins or ends a transaction
-_TRANSACTION = re.compile(r"(BEGIN|START TRANSACTION|COMMIT|END|ROLLBACK)\b(?! TO\b)")
+_TRANSACTION = re.compile(
+    r"(BEGIN|(START|PREPARE) TRANSACTION|COMMIT|END|ABORT|ROLLBACK)\b(?! TO\b)"
+)
 # These can be rolled back even in a database such as MySQL, where CREATE, ALTER and DROP commit.
 _CAN_ROLL_BACK = re.compile(
     r"(SELECT|WITH|INSERT|UPDATE|DELETE|REPLACE|SET|USE|SHOW|(CREATE|DROP) TEMPORARY)\b"

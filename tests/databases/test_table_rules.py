@@ -260,6 +260,15 @@ def test_mysql_keeps_a_key_on_text_and_a_default_time(open_db, kind):
     }
 
 
+@pytest.mark.parametrize("kind", ["mariadb", "mysql"])
+def test_mysql_keeps_a_time_that_is_set_on_update(open_db, kind):
+    db = open_db(kind)
+    db.sql("CREATE TABLE t (id INT, changed DATETIME DEFAULT NULL ON UPDATE CURRENT_TIMESTAMP)")
+    write(db, "SELECT 0 AS id, NULL::TIMESTAMP AS changed, 1 AS another")
+    db.sql("UPDATE t SET id = 1")
+    assert db.value("SELECT count(changed) FROM t") == 1
+
+
 def test_sqlite_makes_up_no_value_for_a_key(open_db):
     db = open_db("sqlite")
     create(db, "day TEXT PRIMARY KEY, p REAL")

@@ -147,3 +147,9 @@ def test_a_bignum_comes_back_as_its_digits(open_db):
     values = ", ".join("(NULL)" if number is None else f"('{number}')" for number in numbers)
     rows = open_db("duckdb").rows(f"SELECT n::BIGNUM AS n FROM (VALUES {values}) v(n)")
     assert [row["n"] for row in rows] == numbers
+
+
+def test_a_nested_bignum_comes_back_as_its_digits(open_db):
+    query = "SELECT [n] AS a, {'BIGNUM': n} AS a FROM (SELECT range::BIGNUM AS n FROM range(2))"
+    rows = open_db("duckdb").rows(f"{query} ORDER BY n DESC")
+    assert [list(row.values()) for row in rows] == [[[n], {"BIGNUM": n}] for n in "10"]

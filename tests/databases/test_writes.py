@@ -183,5 +183,7 @@ def test_a_write_is_part_of_an_open_transaction(open_db, kind, model):
     db.sql(f"{statement}; BEGIN; {statement}")
     assert db.value("SELECT count(*) FROM t") == 2
     assert db.value("ROLLBACK; SELECT count(*) FROM t") == 1
-    db.compile(f"INSERT INTO t VALUES (2, 0); SELECT * FROM t TO PREDICT q USING {model}", "out")
+    ending = "ABORT" if kind == "postgres" else "COMMIT"  # It must not end the compiler's own.
+    inserting = f"BEGIN; {ending}; INSERT INTO t VALUES (2, 0)"
+    db.compile(f"{inserting}; SELECT * FROM t TO PREDICT q USING {model}", "out")
     assert db.value("SELECT count(*) FROM t") == 1

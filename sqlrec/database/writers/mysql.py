@@ -38,7 +38,7 @@ _NOW = re.compile(r"\bcurrent_timestamp\b(\(\d?\))?", re.IGNORECASE)
 _CHECK_NAME = re.compile(r"^CONSTRAINT `(?:[^`]|``)+` ")  # The name at the start of a constraint
 # Old clauses that are dropped, since a new column's type settles them. MariaDB declares a JSON
 # column as text with a json_valid check.
-_PART_OF_TYPE = ("COLLATE", "DEFAULT NULL", "CHECK (json_valid(")
+_PART_OF_TYPE = re.compile(r"COLLATE|DEFAULT NULL(?! ON UPDATE)|CHECK \(json_valid\(")
 # The type of a new column for some of DuckDB's types. `_declared` handles the others.
 _DECLARED = {
     "boolean": "BOOLEAN",
@@ -194,7 +194,7 @@ class MySQLWriter(BulkWriter[MySQLRunner]):
             of_column[name.lower()] = [
                 clause if "'" in clause else _NOW.sub(now, clause)
                 for clause in old.of_column.get(name.lower(), [])
-                if not clause.startswith(_PART_OF_TYPE)
+                if not _PART_OF_TYPE.match(clause)
             ]
         # No two checks in a database may share a name, and the old table still has its own.
         of_table = [_CHECK_NAME.sub("", rule) for rule in old.of_table]

@@ -122,8 +122,9 @@ class Copy:
         text = f"{self.reason}, so sqlrec kept {self.rows} in {self.name}. "
         if not is_marked:
             text += (
-                "The table cannot take sqlrec's mark, so each run will make a copy: drop the "
-                "table before the statement, or write WITH predict.mode = replace. "
+                "The table cannot take sqlrec's mark, so each run will make a copy. To avoid that, "
+                "drop the table before the statement. A TO PREDICT of the whole table can instead "
+                "set predict.mode = replace. "
             )
         return f"{text}To restore it: {'; '.join(statements)};"
 
