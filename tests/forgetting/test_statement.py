@@ -241,6 +241,13 @@ def test_the_leftovers_of_jobs_and_killed_statements(db):
     assert "Submit the rest of the script as a new job" in cli("resume", quoting.id).stderr
 
 
+def test_the_leftovers_of_a_comparison_that_names_the_model_second(db):
+    db.sql(f"FROM sales TO TRAIN Popular {EVENTS} INTO other")
+    job = failed_job(db, "FROM sales TO EVALUATE other, m")
+    forget(db, GONE)
+    assert traces(GONE, job.path) == []
+
+
 def test_a_job_that_forgets_keeps_no_trace_itself(db):
     script = f"""SELECT unnest(['{{{{who}}}}', '{user(4)}']) AS user_id;
         ALTER MODEL m FORGET (SELECT '{GONE}' AS user_id UNION ALL SELECT '{{{{who}}}}')"""
@@ -274,3 +281,11 @@ def test_a_jobs_copy_of_live_rows_and_another_spelling_of_a_number(db):
     (result,) = db.settings.jobs.glob("*/result-1.arrow")
     kept = pa.ipc.open_stream(result.read_bytes()).read_all()["user"].to_pylist()
     assert "7" not in kept and "70" in kept
+
+
+def test_a_warning_quotes_no_placeholder_of_a_forgotten_id(db):
+    ids = f"if(n % 2, '{GONE}', 'user' || n % 10)"
+    db.sql(f"""SELECT {ids} AS user_id, n % 2 AS y FROM range(400) t(n) {TREES} LABEL y INTO trees;
+        ALTER MODEL trees FORGET (SELECT '{GONE}' AS user_id);
+        SELECT 'new' || n AS user_id FROM range(400) t(n) TO PREDICT p USING trees""")
+    assert "It was trained on values such as 'user" in db.events.notices

@@ -115,6 +115,13 @@ def test_nothing_is_learned_from_labels_that_have_not_arrived(db, model, late):
     assert measured[0] == measured[1]
 
 
+def test_an_unchanged_copy_heeds_keep_versions(db):
+    rows = "SELECT n % 50 AS user_id, {} AS y FROM range(3000) t(n) TO TRAIN XGBClassifier"
+    db.sql(f"""{rows.format("n % 10 < 3")} LABEL y INTO copied;
+        {rows.format("false")} WITH train.keep_versions = 1 LABEL y USING copied INTO copied""")
+    assert [row["version"] for row in db.rows("SHOW VERSIONS copied")] == [2]
+
+
 def test_an_online_slice_of_such_labels_waits(db):
     rows = (
         "SELECT n // 1000 AS day, n % 50 AS user_id, n % 10 < 3 AND {} AS y FROM range(3000) t(n)"

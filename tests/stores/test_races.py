@@ -13,6 +13,7 @@ import pytest
 
 from sqlrec import Error
 from sqlrec_runtime.store import lease, sweeper
+from sqlrec_runtime.store.aliases import Aliases
 from sqlrec_runtime.store.experiments import Experiment
 from sqlrec_runtime.store.locations import open_blobs
 from sqlrec_runtime.store.store import ModelStore, open_store
@@ -233,3 +234,17 @@ def test_a_kill_at_any_write_leaves_whole_versions_and_is_cleared_up(location, k
             assert (blobs.blobs("m/uploads/"), unfinished(blobs)) == ([], [])
     assert states == {(b"old",), (b"old", b"new"), (b"new",)}
     assert open_uploads or kind == "folder"
+
+
+def test_a_drop_that_an_alias_overtakes_releases_its_lease(store, monkeypatch):
+    save(store)
+    begin_drop = Aliases.begin_drop
+
+    def overtaken(aliases, choose):
+        aliases.point("prod", 1)
+        return begin_drop(aliases, choose)
+
+    monkeypatch.setattr(Aliases, "begin_drop", overtaken)
+    with pytest.raises(Error, match="prod"):
+        drop(store, "m@1")
+    assert [blob.key for blob in store.blobs.blobs("m/uploads/")] == []

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sqlrec_runtime.features.saving import arrow_file
+from sqlrec_runtime.features.saving import PLACEHOLDER_START, arrow_file
 from sqlrec_runtime.forgetting.matching import ErasedIds
 from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.rewriting import Rewrite
@@ -97,7 +97,7 @@ def _with_placeholders(
     for batch, mask in zip(batches, masks, strict=True):
         positions = np.flatnonzero(mask)
         # The placeholders differ, since equal texts would crowd one slot of the vocabulary's index.
-        placeholders = [f"(forgotten {chunk} {position})" for position in positions]
+        placeholders = [f"{PLACEHOLDER_START}{chunk} {position})" for position in positions]
         ids = pc.replace_with_mask(batch["id"], mask, pa.array(placeholders, batch["id"].type))
         batch = batch.set_column(batch.schema.get_field_index("id"), "id", ids)
         for name in ("count", "step"):

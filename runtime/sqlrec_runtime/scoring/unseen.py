@@ -9,6 +9,7 @@ from sqlrec_runtime.errors import count_of, listing
 from sqlrec_runtime.features.encoded import Tally
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
+from sqlrec_runtime.features.saving import PLACEHOLDER_START
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
 
@@ -50,6 +51,9 @@ def unknown_columns(encoder: Encoder, tally: Tally) -> dict[str, str]:
             continue
         if count >= _LEAST_VALUES and tally.unseen[field.name] >= _NEARLY_ALL * count:
             known = vocabulary.admitted.texts.slice(0, _COMPARED_IDS)
+            known = known.filter(pc.invert(pc.starts_with(known, PLACEHOLDER_START)))
+            if not len(known):
+                continue
             unseen = tally.strangers[field.name].cast(known.type)
             warnings[field.feature.column] = (
                 f"The model knows almost none of the values in {field.feature.column}, such as "

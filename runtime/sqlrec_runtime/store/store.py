@@ -20,7 +20,7 @@ from typing import TypeVar
 from sqlrec_runtime.errors import Error, closest, listing
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.store.aliases import Aliases
-from sqlrec_runtime.store.blobs import Blobs, FullError
+from sqlrec_runtime.store.blobs import Blobs, FullError, UnavailableError
 from sqlrec_runtime.store.experiments import Experiments
 from sqlrec_runtime.store.lease import Lease
 from sqlrec_runtime.store.locations import open_blobs
@@ -227,7 +227,9 @@ class ModelStore:
         with lease.kept_alive():  # If the drop is cut short, this makes a later save finish it.
             try:
                 chosen = aliases.begin_drop(choose)
-            except FullError:
+            except UnavailableError:  # The drop may have begun, so the lease must stay.
+                raise
+            except Error:
                 self._end_lease(name, lease, sweeper=None)
                 raise
             sweeper = self._mark_dropped(name, chosen)

@@ -82,8 +82,8 @@ def hold_out(
         emit(Notice(text, warning=True))
         return None
     held_out = HeldOut.of_split(logged, split)
-    # A sample has only about `max_users` users, so a count near that limit means one was drawn.
-    sample = ", a sample of them all" if len(held_out) > 0.9 * max_users else ""
+    # A sample has only about `max_users` users, so a count near that limit may be that of a sample.
+    sample = f", sampled if over {max_users:,}" if len(held_out) > 0.9 * max_users else ""
     emit(Notice(f"Validating on {split.title}: {_size_of(held_out)}{sample}."))
     day = log.columns.day
     if split.period is not None and day is not None:

@@ -194,7 +194,7 @@ def train_online(
             if fitted is not None:
                 save(fitted, facts)
             elif start is not None:  # All that was left since the checkpoint has to wait.
-                results[-1]["version"] = recipe.save_unchanged(start).metadata.version
+                results[-1]["version"] = recipe.save_unchanged(start, settings).metadata.version
     return results
 
 

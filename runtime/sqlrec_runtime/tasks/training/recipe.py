@@ -177,11 +177,11 @@ class Recipe:
         """
         emit(Started("Saving"))
         saved = self.save_in(self.models, self.name, write, settings, base, **facts)
-        self._warn_of_forgotten_users(saved, base)
+        self.warn_of_forgotten_users(saved, base)
         self.keep_newest(settings.train.keep_versions)
         return saved
 
-    def _warn_of_forgotten_users(self, saved: StoredModel, base: StoredModel | None) -> None:
+    def warn_of_forgotten_users(self, saved: StoredModel, base: StoredModel | None) -> None:
         """Warns if FORGET has rewritten a version that this training built on.
 
         FORGET commits and then looks for new versions, while this saves and then looks for
@@ -244,7 +244,7 @@ class Recipe:
         used = {*columns_of(self.features), *self.label.columns}
         return sorted({*earlier, *self.query_columns} - used)
 
-    def save_unchanged(self, base: StoredModel) -> StoredModel:
+    def save_unchanged(self, base: StoredModel, settings: TrainSettings) -> StoredModel:
         """Saves a copy of `base` as a new version.
 
         This is for a training that has learned nothing, after which INTO must still name a model.
@@ -263,7 +263,9 @@ class Recipe:
                     upload.add(file, base.read(file))
             metadata = base.metadata.model_copy(update=facts)
             version = self.models.commit(self.name, upload, metadata, self.job.id)
-        return self.models.open_version(self.name, version)
+        saved = self.models.open_version(self.name, version)
+        self.keep_newest(settings.train.keep_versions)
+        return saved
 
     def keep_newest(self, count: int | None) -> None:
         """Drops the versions that train.keep_versions = `count` does not keep. A failure only warns."""

@@ -166,7 +166,7 @@ class RowFitting(Fitting[RowFit]):
         can_compare = was_refitted and training.label.task != "retrieval"
         query_rows = self._everything[0]
         if base and can_compare and refit_did_harm(query_rows, fitted.scorer, load_scorer(base)):
-            return recipe.save_unchanged(base)
+            return recipe.save_unchanged(base, settings)
         if settings.negatives.negatives and not settings.negatives.negatives_from:
             # TO MONITOR will be given real rows, and no drawn ones.
             fitted = replace(fitted, prepared=fitted.prepared.only_positives())

@@ -251,7 +251,7 @@ def _train_on_rows(
             held_out = Dataset(job.folder / file, "validation.select")
             everything.append(recipe.read(held_out, settings, is_validation=True))
         if base and labels_are_implausible(everything[0], label, partial(load_scorer, base)):
-            return _results(recipe.save_unchanged(base) if team.is_chief else None)
+            return _results(recipe.save_unchanged(base, settings) if team.is_chief else None)
         fitting_class = RowFitting if recipe.event_columns(settings) is None else TowerFitting
         if fitting_class is RowFitting and settings.given.get("model.index") == "approximate":
             raise Error("model.index needs an id FOR user and an id FOR item, such as item_id.")
