@@ -171,6 +171,8 @@ def test_a_failed_treatment_gives_the_controls_list_and_says_so(shop):
             server.ask("home:recommend", user=TREATED, context={"disliked": "g1"})["version"] == 2
         )
         assert server.post("home:recommend", user=[TREATED, 1]).status_code == 422
+        mistaken = {"skip_shown": "a while"}
+        assert server.post("home:recommend", user=TREATED, options=mistaken).status_code == 422
         for path, arm in (("home", "treatment"), ("home@mixed", "interleaved")):
             reply = server.ask(f"{path}:recommend", user=TREATED)
             assert (reply["arm"], reply["version"], items_of(reply)) == (arm, 1, usual)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from saved_models import call_saved_model
+from sqlrec import Error
 from support import underlined
 
 # A user likes the items of one taste in three, and low item numbers more.
@@ -127,3 +128,15 @@ def test_on_movielens_it_beats_the_most_popular_films(db, real_data):
         for table in ("ours", "popular")
     )
     assert ours >= 1.5 * popular
+
+
+def test_similar_items_with_a_users_column_are_refused(db):
+    statement = (
+        "FROM items TO RECOMMEND 2 SIMILAR FROM (SELECT *, 1 AS age FROM items) USING towers"
+    )
+    assert "Leave it out of the items" in db.error(statement)
+
+
+def test_a_search_needs_a_length_from_one(db):
+    with pytest.raises(Error, match="a whole number from 1"):
+        db.load("towers").search("a", k=-1)

@@ -96,8 +96,7 @@ class StatementLists:
             events = given_events(clauses.given, model.columns, metadata.label)
             as_table = EventTable.to_add if clauses.adds_given else EventTable.of_events
             self._given = as_table(events, model.columns, model.log)
-        source = sources.for_items if similar else sources.for_users
-        assert source is not None
+        source = sources.chosen(similar)
         context = self._completed(asking.empty_table()).schema
         self.pipeline = build_pipeline(
             model, sources, source, clauses.rules, clauses.ranker, context, prefix

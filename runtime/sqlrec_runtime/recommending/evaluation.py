@@ -77,9 +77,10 @@ def _warn_of_own_items(model: ListModel, queries: Queries, wanted: Histories) ->
     left_out = int(np.isin(wanted.pairs, queries.left_out.pairs).sum())
     if left_out > _NOTABLE_SHARE * len(wanted.items):
         text = (
-            f"In {count_of(left_out, 'row')} of {len(wanted.items):,}, the item is the user's own "
-            f"or is named by EXCEPT, so {model.stored} does not list it, and the row is a miss. "
-            "Test on later events with new items, as training does, or set recommend.repeat = true."
+            f"In {count_of(left_out, 'row')} of {len(wanted.items):,}, the item is the user's own, "
+            f"disliked, or named by EXCEPT, so {model.stored} does not list it, and the row is a "
+            "miss. Test on later events with new items, as training does. To allow own items, set "
+            "recommend.repeat = true."
         )
         emit(Notice(text, warning=left_out > len(wanted.items) / 2))
 

@@ -54,7 +54,7 @@ class Events:
 
     rows: pa.Table
     weights: np.ndarray  # Not yet multiplied by the weights of their kinds
-    places: np.ndarray  # Each row's position before the sorting by time (not an item's place)
+    places: np.ndarray  # Each row's position before the sorting by time
     times: np.ndarray | None = None
     day: float | None = None  # The length of a day in the times' units, if they are real times
     kinds: np.ndarray | None = None  # Positions in EventColumns.kinds, or -1 for an unknown kind

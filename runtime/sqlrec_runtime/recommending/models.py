@@ -74,6 +74,17 @@ class Sources:
         default_factory=WeakKeyDictionary
     )
 
+    def chosen(self, similar: bool) -> Source:
+        """Returns the source of similar items, or else that of users' lists."""
+        if not similar:
+            return self.for_users
+        if self.for_items is None:
+            raise Error(
+                "Similar items cannot be found here, because a column of the items is one that the "
+                "model reads FOR user. Leave it out of the items, or give it one side in training."
+            )
+        return self.for_items
+
     def scorer_of(self, ranker: "RowModel", columns: tuple[str, ...]) -> PairScorer:
         """Returns the ranker's scorer for these items, whose `columns` are encoded only once."""
         scorers = self._rankers.setdefault(ranker, {})

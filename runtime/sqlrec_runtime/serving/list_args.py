@@ -60,8 +60,7 @@ class ListArgs:
         Iterables become lists, since they are read more than once. An entry {"item": …, "kind": …}
         becomes its item, and its kind goes to `kinds`.
         """
-        if not isinstance(self.k, Integral) or isinstance(self.k, bool) or self.k < 1:
-            raise Error(f"k is the length of the list, a whole number from 1, not {self.k!r:.40}.")
+        check_length(self.k)
         for name in ("history", "recent", "exclude", "items"):
             ids = getattr(self, name)
             if ids is None or isinstance(ids, list):
@@ -160,3 +159,8 @@ def table_of_ids(names: list[str], ids: list[object], what: str) -> pa.Table:
         array_of(name, [row[position] for row in rows]) for position, name in enumerate(names)
     ]
     return pa.Table.from_arrays(columns, names)
+
+
+def check_length(k: object) -> None:
+    if not isinstance(k, Integral) or isinstance(k, bool) or k < 1:
+        raise Error(f"k is the length of the list, a whole number from 1, not {k!r:.40}.")

@@ -26,7 +26,13 @@ from sqlrec_runtime.recommending.models import ListModel, RowModel
 from sqlrec_runtime.scoring.outputs import scored_columns
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.serving.frame_scorer import FrameScorer
-from sqlrec_runtime.serving.list_args import ListArgs, ListResult, option_values, shown_list
+from sqlrec_runtime.serving.list_args import (
+    ListArgs,
+    ListResult,
+    check_length,
+    option_values,
+    shown_list,
+)
 from sqlrec_runtime.serving.listed_items import ListedItems
 from sqlrec_runtime.serving.requests import ListMaker
 from sqlrec_runtime.serving.rows import check_keys, with_columns
@@ -194,6 +200,7 @@ class LoadedModel:
         Each entry of the list is a dict with the item's id under `item`, and a dict of its other
         columns under `columns`.
         """
+        check_length(k)
         return self.items.search(text, k)
 
     # The remaining methods are for the HTTP server.

@@ -185,7 +185,7 @@ class Registry:
                         continue
                     changed = model.with_tables(tables.get("items"), tables.get("users"))
                     self._try_out(changed)
-                except Error as error:
+                except Exception as error:  # Unexpected rows may fail in any library.
                     text = f"{model.stored} keeps its earlier items and users. {error}"
                     emit(Notice(text, warning=True))
                     continue

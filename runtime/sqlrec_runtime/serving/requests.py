@@ -159,8 +159,7 @@ class ListMaker:
         """Returns the pipeline for these options. `context` is the schema of the user's row."""
 
         def build() -> CachedPipeline:
-            source = sources.for_items if similar else sources.for_users
-            assert source is not None
+            source = sources.chosen(similar)
             return CachedPipeline(
                 build_pipeline(self._model, sources, source, options.rules, ranker, context)
             )

@@ -122,10 +122,12 @@ class Turn:
         self._leave()
         self.has_waited = True
         started = time.monotonic()
-        with paced_by(pacer=None):
-            yield
-        self._deadline += time.monotonic() - started
-        self._enter(lane)
+        try:
+            with paced_by(pacer=None):
+                yield
+        finally:  # A request may go on after a failure, as when an experiment's treatment fails.
+            self._deadline += time.monotonic() - started
+            self._enter(lane)
 
     def _give_way(self) -> None:
         """Raises if the request is dropped. If its turn is used up, waits for the next one."""
