@@ -68,12 +68,20 @@ def serving(db, *arguments, token=None, address=":memory:", program=SQLREC):
         *arguments,
     ]
     environment = os.environ | ({"SQLREC_SERVE_TOKEN": token} if token else {})
-    with tempfile.TemporaryDirectory() as folder, (log := Path(folder, "log")).open("w") as output:
-        process = subprocess.Popen(
-            command, stdout=output, stderr=output, env=environment, cwd=folder
-        )
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        running(command, token, env=environment, cwd=folder) as server,
+    ):
+        yield server
+
+
+@contextmanager
+def running(command, token=None, **popen_options):
+    """Runs a command that serves, and checks at the end that it logged no traceback."""
+    with tempfile.NamedTemporaryFile() as log:
+        process = subprocess.Popen(command, stdout=log, stderr=log, **popen_options)
         try:
-            server = Server(process, log, token)
+            server = Server(process, Path(log.name), token)
             with server.http:
                 yield server
             assert "Traceback" not in server.log, server.log

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import sqlrec
-from http_server import Server
+from http_server import running
 from manual import pages
 from manual.outputs import is_same_output, missing_messages
 from sqlrec.shell.formats import write_result
@@ -109,16 +109,10 @@ class Reader:
 
     def _start_server(self, command):
         """Ends the last server, starts this one on a free port, and returns what it has said."""
-        stack = self._server_stack
-        stack.close()
+        self._server_stack.close()
         _, *arguments = shlex.split(command.replace("\\\n", ""))
-        log = Path("server.log").absolute()
-        output = stack.enter_context(log.open("w"))
         command = [self._programs / "sqlrec", *arguments, "--port", "0"]
-        process = stack.enter_context(subprocess.Popen(command, stdout=output, stderr=output))
-        stack.callback(process.terminate)
-        self._server = Server(process, log, token=None)
-        stack.enter_context(self._server.http)
+        self._server = self._server_stack.enter_context(running(command))
         return self._server.log.replace(self._server.url, "http://127.0.0.1:8501/")
 
     def _with_real_address(self, text):
