@@ -248,7 +248,11 @@ def test_the_front_can_take_its_keys_from_a_role(pai, monkeypatch):
     keys = {"Code": "Success", "AccessKeyId": fake_pai.KEY_ID, "AccessKeySecret": fake_pai.SECRET}
     keys |= {"SecurityToken": fake_pai.TOKEN, "Expiration": "2999-01-01T00:00:00Z"}
 
+    statuses = [503]  # The first request for keys fails, and must be tried again.
+
     def issue_keys(method, path, *rest):
+        if path.startswith("/keys") and statuses:
+            return statuses.pop(), {}, b""
         if path.startswith("/keys"):
             return 200, {}, json.dumps(keys).encode()
         return pai.fake(method, path, *rest)

@@ -149,7 +149,10 @@ class Api:
         return self._call_once(action, call)
 
     def _call_once(self, action: str, call: Callable[[], Any]) -> Body:
-        secrets = self._keys.current_secrets()
+        try:
+            secrets = self._keys.current_secrets()
+        except Error as error:  # The service that renews a role's keys may be back in a moment.
+            raise ApiError(str(error)) from None
         try:
             return call().body.to_map()
         except Exception as error:  # The SDK's classes of errors differ between its releases.
