@@ -34,7 +34,8 @@ def connect(
 ) -> Session:
     """Opens a `Session`, which runs statements.
 
-    A place that is left out is taken from its environment variable, or else lies in `./.sqlrec`.
+    A place that is left out is taken from its environment variable, or else lies in the folder
+    `SQLREC_HOME`, which is `./.sqlrec` by default.
 
     - `data_source` is the database: a URL, or the path of a DuckDB file.
     - `models` is the model store: a folder, or an `s3://` or `oss://` address.

@@ -115,7 +115,7 @@ def _with_shared_embedding(
         raise Error(
             f"{sequence.column} shares {name}, whose dim is {owner.dim}. Leave its own out."
         )
-    assert isinstance(ids, Category)
+    assert isinstance(ids, Category | Hashed | Indexed)
     assert isinstance(owner.category, Category | Hashed | Indexed)
     category = replace(owner.category, column=ids.column, **layout_of(ids))
     return replace(sequence, category=category, dim=owner.dim, share=name)

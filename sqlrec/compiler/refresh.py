@@ -3,12 +3,14 @@
 A refresh keeps the base's features, so a statement that names other columns is refused.
 """
 
+from dataclasses import replace
+
 from sqlrec.compiler.binding import Binding
 from sqlrec.compiler.events import event_features
 from sqlrec.compiler.profile import Profiler
 from sqlrec.language.source import Source
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.columns import Feature
+from sqlrec_runtime.spec.columns import Categorical, Feature, Ids
 from sqlrec_runtime.store.stored import StoredModel
 
 
@@ -46,9 +48,17 @@ def refreshed_features(
         # How a bare name is read depends on the data, so only columns with functions must match.
         for asked in event_features(source, profiler, binding.features, lambda _: None):
             is_stated = asked.column in item_requests and item_requests[asked.column].functions
-            if is_stated and asked != features[asked.column.lower()]:
+            if is_stated and _unnamed(asked) != _unnamed(features[asked.column.lower()]):
                 raise Error(
                     f"{base} reads {asked.column} in another way, and a refresh cannot change that. "
                     "Give its name alone, or train without USING."
                 )
     return list(base.metadata.features)
+
+
+def _unnamed(feature: Feature) -> Feature:
+    """Returns the feature without its column's name, whose case may differ between two queries."""
+    if isinstance(feature, Categorical):
+        assert isinstance(feature.category, Ids)
+        return replace(feature, category=replace(feature.category, column=""))
+    return replace(feature, column="")

@@ -159,7 +159,7 @@ def wait(flags: Flags, job_id: str, timeout: float | None) -> None:
 def cancel(flags: Flags, job_id: str) -> None:
     """Stop a job. It can still be resumed."""
     record = control.cancel(JobFolder.find(flags.settings.jobs, job_id))
-    if record.state != "cancelled":
+    if record.state not in ("cancelled", "running"):
         click.echo(f"Job {job_id} had already {record.state}.", err=True)
     click.echo(record.state)
 

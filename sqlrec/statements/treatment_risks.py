@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.errors import Error, listing
+from sqlrec_runtime.spec.lists.expressions import CLOCK_WORDS
 from sqlrec_runtime.spec.lists.rules import Rules, is_first_stage_column
 from sqlrec_runtime.store.arrays import map_table
 from sqlrec_runtime.store.stored import StoredModel
@@ -27,7 +28,7 @@ def risks_of(
 ) -> Iterator[str]:
     """Yields the text of a warning for each risk."""
     available = {"score", *(name.lower() for name in treatment.metadata.columns)}
-    needed = [*rules.names, *(ranker.metadata.columns if ranker else ())]
+    needed = [*(rules.names - CLOCK_WORDS), *(ranker.metadata.columns if ranker else ())]
     if rules.max_per is not None:
         needed.append(rules.max_per[0])
     missing = {

@@ -128,7 +128,7 @@ def test_a_model_too_large_for_the_memory_is_refused_before_it_starts(monkeypatc
     monkeypatch.setattr(fitting, "free_memory", lambda: 2e9)
     wide = log_of(np.arange(40_000) // 2, np.arange(40_000))
     with pytest.raises(
-        Error, match=r"needs about 2\d\.\d GB.*Lower model.block_items.*Recommender"
+        Error, match=r"needs about 2\d\.\d GB.*lower EASE.s model.block_items.*Recommender"
     ):
         fitted("EASE", wide, block_items=40_000)
 

@@ -159,6 +159,13 @@ def test_a_refresh_keeps_the_trees_and_brings_in_the_events(db, columns):
     assert 777 in [each["item"] for each in model.recommend(0, k=40)]
 
 
+def test_a_refresh_ignores_the_case_of_a_column(db):
+    query = "SELECT u, i, t, title AS Title FROM orders JOIN products USING (i)"
+    columns = "COLUMN u FOR user COLUMN i, TEXT(Title) FOR item"
+    db.sql(f"{query} TO TRAIN Recommender {columns} USING m@1 INTO recased")
+    assert db.load("recased").metadata.features == db.load("m@1").metadata.features
+
+
 def test_one_statement_serves_the_first_night_and_all_others(db):
     statement = f"""SELECT *, 1 + i % 2 AS w FROM orders WHERE u < 50 TO TRAIN Recommender
         WITH validation.split = 0.2, tune.trials = 2{{}} {TIMED} USING IF EXISTS nightly INTO nightly"""

@@ -81,7 +81,8 @@ def test_refusals(shop, rest, place, message):
 
 
 def test_a_rule_on_a_column_that_the_model_lacks_gets_a_warning(shop):
-    shop.sql(f"{START} home WITH recommend.where = 'in_stock AND genre != ''g1'' AND score > 0'")
+    rule = "in_stock AND genre != ''g1'' AND score > 0 AND current_date > DATE ''2020-01-01''"
+    shop.sql(f"{START} home WITH recommend.where = '{rule}'")
     assert "The treatment reads in_stock, which home@2 does not keep" in shop.events.notices
     shop.events.clear()
     shop.sql("""STOP EXPERIMENT spring;

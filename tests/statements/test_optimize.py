@@ -374,3 +374,11 @@ def test_the_example_keeps_within_the_stock(db):
     short = db.rows((ROOT / "examples/allocate.sql").read_text())
     assert all(row["offered"] <= row["stock"] < row["wanted"] for row in short)
     assert db.value("SELECT max(n) FROM (SELECT sum(pick) AS n FROM offers GROUP BY user_id)") == 3
+
+
+def test_an_integer_beyond_a_bigint_is_refused(db):
+    assert (
+        "too large for a BIGINT"
+        in db.error("""SELECT 1 AS k TO MAXIMIZE SUM(x)
+        CONSTRAINT SUM(x) <= 1e19 WITH variables = 'x(k)', var_type = 'NonNegativeIntegers' INTO huge""")
+    )

@@ -55,6 +55,13 @@ def test_what_text_becomes(shared_db, text, column, expected):
     assert expected in compiled(shared_db, text, column)
 
 
+def test_a_sequence_of_numbered_ids_can_share_a_table(shared_db):
+    query = "SELECT n % 9 AS item_id, [n % 7, n % 5] AS history, n % 2 AS y FROM range(300) t(n)"
+    columns = "CATEGORY(item_id), SEQUENCE(SPARSE(history, 1000), 10, share = item_id)"
+    (program,) = shared_db.compile(f"{query} TO TRAIN DIN COLUMN {columns} LABEL y INTO m", "out")
+    assert 'Category("history"' in program.read_text()
+
+
 def cycle(*texts):
     return f"{list(texts)}[n % {len(texts)} + 1]"
 
@@ -109,6 +116,14 @@ def test_text_that_nearly_all_differs_is_never_taken_silently(shared_db):
     shared_db.events.clear()
     assert is_whole(compiled(shared_db, "if(n > 5, 'a=' || n % 2 || '&b=' || n, NULL)"))
     assert "f is different in nearly every row" in shared_db.events.notices
+
+
+def test_ids_that_duckdbs_hash_confuses_are_seen_to_differ(shared_db):
+    shared_db.events.clear()
+    ids = "printf('cust%04d-ord%04d', n // 100, n % 100)"
+    query = f"SELECT {ids} AS order_id, n % 3 AS x, n % 2 AS y FROM range(10000) t(n)"
+    shared_db.compile(f"{query} TO TRAIN DeepFM LABEL y INTO m", "out")
+    assert "order_id is different in every row" in shared_db.events.notices
 
 
 def test_a_column_of_a_side_stays_part_of_its_id(shared_db):

@@ -38,12 +38,15 @@ class EventFamily(Family):
         if self.has_room(log, options):
             return self.model.fit(log, options, context)
         sizes = [name for name in _SIZE_OPTIONS if hasattr(options, name)]
-        advice = f"Lower model.{sizes[0]}, use" if sizes else "Use"
+        advice = "Select fewer events"
+        if sizes:
+            advice += f", or lower {self.model_type.name}'s model.{sizes[0]}"
+        if self.model_type.name != "Recommender":
+            advice += ". A new Recommender takes only the models that fit"
         raise Error(
             f"{self.model_type.name} needs about {self._bytes_needed(log, options) / 1e9:,.1f} GB "
             f"for {len(log.items):,} items and {len(log.histories.items):,} events, and "
-            f"{free_memory() / 1e9:,.1f} GB are free. "
-            f"{advice} Recommender, which takes the models that fit, or select fewer events."
+            f"{free_memory() / 1e9:,.1f} GB are free. {advice}."
         )
 
     def save(self, upload: Upload, model: EventModel) -> None:

@@ -56,6 +56,11 @@ def optimize(
     solution = solve(problem, settings.seconds)
     values = pa.array(solution.values)
     if settings.domain.is_integer:
+        if abs(solution.values).max() >= 2**63:
+            raise Error(
+                f"The solution has a value of {settings.result_column} that is too large for a "
+                "BIGINT. Tighten its bounds, or solve for real numbers."
+            )
         values = values.cast(pa.int64())
     output = table.select(rows.keys).append_column(settings.result_column, values)
     pq.write_table(output, folder / "output.parquet")

@@ -134,7 +134,7 @@ def require_memory(
     fix = "Lower the bucket count of its CATEGORY_HASH, CATEGORY_ID or CROSS"
     if isinstance(largest.category, Category):
         fix = "Raise embedding.min_count, or use CATEGORY_HASH"
-    if servers:
+    if servers and not fits_in_memory:
         servers_option = "train.max_ps" if settings.cluster.max_ps else "train.num_ps"
         fix = f"Raise {servers_option} or train.ps_memory. Or {fix[0].lower()}{fix[1:]}"
     if fits_in_memory:

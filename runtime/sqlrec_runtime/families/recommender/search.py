@@ -184,6 +184,8 @@ class RecommenderSearch:
             self.skipped[name] = _NO_GAIN
         elif not self._plan.allows(cost if name == "SASRec" else cost + later_cost):
             self.skipped[name] = NO_TIME
+        elif name == "SASRec" and "NextItem" not in self.loop.merits:
+            self.skipped[name] = "NextItem has not shown that the order of the events matters"
         elif name == "SASRec" and not self._is_within("NextItem", _WORTH_A_NETWORK):
             self.skipped[name] = "the order of the events matters too little here"
         if name not in self.skipped:

@@ -32,6 +32,8 @@ FROM (SELECT json_serialize_sql(?) AS tree)"""
 _MAX_DEPTH = 1000  # The most levels in an expression's syntax tree
 # The functions that read the clock or draw at random
 _CHANGING = re.compile(r"now|today|ago|age|.*(random|uuid|current|transaction).*|pg_.*_time")
+# The words that read the clock without brackets, and so are parsed as columns
+CLOCK_WORDS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
 
 
 class UnknownColumnError(OptionError):

@@ -78,7 +78,7 @@ def inherited_options(
         and not policy.overridden(name, changed)
     }
     for name in typed:
-        if name.startswith("model.") and name.endswith("optimizer"):
+        if name.startswith("model.") and name.endswith("optimizer") and name in inherited:
             chosen = resolved_options(read_settings(model, {name: typed[name]}))[name]
             if chosen != inherited[name]:
                 raise cannot_change(base.title, name, inherited[name], chosen)
@@ -107,7 +107,8 @@ def check_inheritance(
     old_labels = [replace(part, column="") for part in base.labels]
     if new_labels != old_labels:
         raise Error(
-            f"{base.title} predicts {base.label.column}, and a warm start cannot change that."
+            f"A warm start cannot change the task or the classes that {base.title} has for "
+            f"{base.label.column}. Train without USING."
         )
     _check_features(base, before, settings, features)
 

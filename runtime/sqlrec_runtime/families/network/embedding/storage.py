@@ -1,6 +1,7 @@
 """The `Storage` interface, which holds the numbers of an embedding table, and two implementations.
 
-Two more are elsewhere: blocks.py for dynamic_dim, and cluster/sharded.py for parameter servers.
+Others are elsewhere, such as in blocks.py, which gives rare ids shorter rows (dynamic_dim), and in
+cluster/sharded.py for parameter servers.
 """
 
 from collections.abc import Callable
