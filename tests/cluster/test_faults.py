@@ -10,6 +10,9 @@ import sqlrec
 from sqlrec.jobs.scaling import scale
 from support import CLICKS
 
+# In `make test`, a cluster in tests/k8s outlives a server.
+pytestmark = pytest.mark.long
+
 TRAIN = """FROM '{data}/adult/train.csv' TO TRAIN DeepFM WITH model.hidden_units = [32], train.epoch = 4,
     train.save_checkpoints_steps = 40, train.batch_size = {options} LABEL income_gt_50k INTO m"""
 
@@ -64,7 +67,6 @@ def test_parameter_servers(db, submit, real_data, alone):
     assert auc_of(db, real_data) == pytest.approx(alone, abs=0.005)
 
 
-@pytest.mark.long
 def test_collective_workers(db, submit, real_data, alone):
     job = submit(
         TRAIN.format(data=real_data, options="64, train.num_workers = 2"), db.models.parent

@@ -300,7 +300,7 @@ def fail(*_, **__):
             for each in product(["duckdb", "sqlite", "postgres", "mysql"], (1, 2))
         ),
         # The warehouses share the steps of a write, and these two take them quickly.
-        ("clickhouse", 0),
+        pytest.param("clickhouse", 0, marks=pytest.mark.long),
         pytest.param("maxcompute", 0, marks=pytest.mark.long),
     ],
 )

@@ -149,7 +149,7 @@ for step in range(999):
 )
 @pytest.mark.parametrize(
     "kind",
-    ["duckdb", "sqlite", "postgres", "mariadb", pytest.param("mysql", marks=pytest.mark.long)],
+    variants(["duckdb", "sqlite", "postgres", "mariadb", "mysql"], quick=["duckdb", "mariadb"]),
 )
 def test_a_kill_at_any_line_of_a_write_leaves_a_whole_table(open_db, kind, partition):
     db = open_db(kind)

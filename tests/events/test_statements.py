@@ -35,7 +35,7 @@ def listed(db, user, k=99, clauses="", model="m"):
     ]
 
 
-def test_the_first_example_of_the_manual(db):
+def test_a_recommender_with_no_options(db):
     db.sql("""CREATE TABLE views AS SELECT u AS user_id, i AS item_id, DATE '2026-01-01' + t::INT
     AS viewed_at FROM walks WHERE t < 4;
         CREATE TABLE next_week AS SELECT u AS user_id, i AS item_id FROM walks WHERE t = 4;

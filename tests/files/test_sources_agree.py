@@ -99,7 +99,7 @@ def run(db, tmp_path, warm_worker):
         yield run
 
 
-@pytest.mark.parametrize("trained_on", variants(SOURCES, quick=["european", "parquet", "sqlite"]))
+@pytest.mark.parametrize("trained_on", variants(SOURCES, quick=["european"]))
 def test_any_source_any_subset_and_each_row_alone(db, run, trained_on):
     chance = random.Random(trained_on)
     rows = [{name: chance.choice(values) for name, values in COLUMNS.items()} for _ in range(120)]

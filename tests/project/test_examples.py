@@ -1,6 +1,7 @@
 """Each script in examples/ runs, and its model learns."""
 
 import duckdb
+import pytest
 
 import make_clicks
 from support import ROOT
@@ -34,6 +35,7 @@ def test_movielens(db, real_data):
     assert both["recall@10"] > first["recall@10"] and both["ndcg@10"] > first["ndcg@10"]
 
 
+@pytest.mark.long
 def test_recommend(db, real_data):
     script = (ROOT / "examples/recommend.sql").read_text().replace("seconds = 30", "seconds = 10")
     ours, popular = db.rows(script, data=real_data / "movielens")

@@ -76,6 +76,7 @@ def test_diabetes(db, model, options):
     assert r2 > 0.35 and {"bmi", "s5"} & set(ranked[:2])
 
 
+@pytest.mark.long
 @cases("Classifier", "binary:logistic", 2)
 def test_adult(db, real_data, model, options):
     db.sql("CREATE SCHEMA IF NOT EXISTS adult")
