@@ -68,6 +68,7 @@ def test_collective_workers_train_a_large_table_whose_batches_differ_in_their_ro
     assert row["auc"] > 0.8
 
 
+@pytest.mark.long
 def test_fewer_rows_than_a_batch_for_each_worker_and_an_uneven_last_one(db):
     db.sql(f"""{CLICKS}; FROM clicks LIMIT 23 TO TRAIN {REFITTED}, train.num_workers = 3,
         train.batch_size = 9 LABEL clicked INTO m""")

@@ -114,6 +114,7 @@ def summarizers_of(server):
     ]
 
 
+@pytest.mark.long
 def test_the_summarizer_starts_when_asked_is_replaced_and_ends_with_the_server(own_shop):
     with serving(own_shop, "home@prod", *flags_of(own_shop)) as server:
         assert summarizers_of(server) == []

@@ -14,7 +14,7 @@ from support import QUICK, Recorder, Workspace
 
 KINDS = ["duckdb", "sqlite", "postgres", "pgbouncer", "mariadb", "mysql", *WAREHOUSES]
 # Of the one suite, `make test` gives these a test of each guarantee, and `make test-long` the rest.
-# Each shares its writer with one that gets all: MaxCompute, MySQL or PostgreSQL.
+# Each shares the steps of a write with one that gets all: MaxCompute, MySQL or PostgreSQL.
 SUITE = (
     "test_every_database.py",
     "test_no_table_is_lost.py",
@@ -23,7 +23,7 @@ SUITE = (
     "test_values_fit.py",
     "test_worked_values.py",
 )
-SAMPLED = ("spark", "hive", "mariadb", "pgbouncer")
+SAMPLED = ("spark", "hive", "clickhouse", "mariadb", "pgbouncer")
 ALWAYS = re.compile(
     "arrives_unchanged|come_back|from_elsewhere|same_shape_under_a_view|fails_halfway.*append|comes_back_or"
 )

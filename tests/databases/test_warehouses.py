@@ -74,6 +74,7 @@ def test_a_kill_before_any_statement_of_a_write_leaves_a_whole_table(
 
 
 @pytest.mark.parametrize("kind", ["spark", "hive", "maxcompute"])
+@pytest.mark.long
 def test_a_table_outlasts_whatever_falls_between_its_two_renames(open_db, kind, monkeypatch):
     db, mishaps = open_db(kind), []
 

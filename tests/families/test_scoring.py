@@ -65,6 +65,7 @@ def test_loading_checks_no_training_option(db, monkeypatch):
         assert len(model.predict([dict.fromkeys(model.metadata.columns)])) == 1
 
 
+@pytest.mark.long
 def test_a_model_that_does_not_convert_scores_through_tensorflow(db, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("odd.py").write_text("""

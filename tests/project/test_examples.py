@@ -61,6 +61,7 @@ def test_shop(db, real_data):
     assert "TEACUP" in db.value("SELECT similar_title FROM bought_together WHERE rank = 1")
 
 
+@pytest.mark.long
 def test_nightly(db):
     db.sql((ROOT / "examples/quickstart.sql").read_text().partition(";\n")[0])
     for day in (11, 12, 12):

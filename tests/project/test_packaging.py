@@ -6,12 +6,14 @@ import sysconfig
 import zipfile
 from pathlib import Path
 
+import pytest
 from packaging.requirements import Requirement
 
 from project_file import EXTRAS
 from support import CLICKS, QUICK, ROOT
 
 
+@pytest.mark.long
 def test_a_wheel_built_from_the_sdist_trains_from_another_folder(tmp_path):
     build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT]
     subprocess.run(build, check=True, capture_output=True)

@@ -81,6 +81,7 @@ def test_the_rounds_of_trees_do_not_flood_the_log():
     assert log.stdout.count("validation loss") < 20
 
 
+@pytest.mark.long
 def test_a_killed_job_resumes_to_the_scores_of_one_left_alone(db):
     options = """train.max_steps = 1200, train.patience = 12, train.batch_size = 16,
         model.hidden_units = [16], model.dropout = 0.2, model.batch_norm = true"""

@@ -152,6 +152,7 @@ def on_executors(db, tasks):
     return db.database.with_session(work)[0].pid
 
 
+@pytest.mark.long
 def test_a_table_is_whole_or_as_it_was(db):
     db.sql("SELECT 1 AS user_id, 'a' AS item, 0.5 AS price TO PREDICT guarded.p USING m")
     old, daemon, killed = db.rows("FROM guarded"), on_executors(db, 1), []

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import CLICKS, ROOT
+from support import CLICKS, ROOT, variants
 
 EXAMPLES = {
     "own_subclass.Residual": "model.units = 8",
@@ -19,7 +19,7 @@ def own_path(monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
 
 
-@pytest.mark.parametrize("model", EXAMPLES)
+@pytest.mark.parametrize("model", variants(EXAMPLES, quick=["own_subclass.Residual"]))
 def test_an_example_trains_and_loads_like_a_built_in(db, model):
     file = Path(shutil.copy(ROOT / "examples" / f"{model.partition('.')[0]}.py", "."))
     assert len(file.read_text().splitlines()) < 30

@@ -70,6 +70,7 @@ def test_iris(db, model, options):
 
 
 @cases("Regressor", "reg:squarederror", 4)
+@pytest.mark.long
 def test_diabetes(db, model, options):
     r2, found, ranked = whole_script(db, "diabetes", model, options, "target", "r2_score")
     assert r2 == pytest.approx(metrics.r2_score(found["truth"], found["target"]))

@@ -112,6 +112,7 @@ def test_mmoe_has_a_column_and_metrics_for_each_label(db):
         ),
     ],
 )
+@pytest.mark.long
 def test_in_bfloat16_with_numbers_and_classes(db, model):
     db.sql(f"""SELECT a_id, item_id, history, sin(n) AS x, b_id FROM t LIMIT 200 TO TRAIN {model}
         train.precision = bfloat16, train.max_steps = 2, validation.split = 0.2
