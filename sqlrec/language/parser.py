@@ -27,7 +27,8 @@ def parse(
     script = _validated_script(script)
     variables = variables or {}
     substituter = Substituter(script, variables, dialect)
-    # A notebook passes all its variables, and others than these may be huge or fail to print.
+    # A notebook passes all its variables. Those that the script does not name are never turned into
+    # text, since they may be huge, or fail to print.
     used = variables_named_in(script)
     secrets = [name for name in variables if name in used and is_secret(name, str(variables[name]))]
     # Each statement is filled in a second time with *** for its secrets, and that text is stored.

@@ -34,7 +34,7 @@ from sqlrec_runtime.store.store import ModelStore
 _JOBS_FOLDER = ".jobs"  # In a store: what jobs in pods keep there
 Record = dict[str, Any]  # The contents of job.json
 # The arguments by which a generated program names a model, and its store
-_PAIR_ARGUMENTS = {"others", "ranker", "rankers"}  # These name both.
+_PAIR_ARGUMENTS = {"others", "ranker", "rankers"}  # Each holds a model together with its store.
 _MODEL_ARGUMENTS = {"into", "model", "warm_start", "candidate", "current", *_PAIR_ARGUMENTS}
 _STORE_ARGUMENTS = {"store", "warm_start_store", *_PAIR_ARGUMENTS}
 # Such a script's saved results may hold the users, even if it names no model.

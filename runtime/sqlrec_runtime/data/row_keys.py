@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def row_keys(dataset: Dataset, columns: list[str]) -> np.ndarray:
-    """Each row's hash of these columns. Models store such keys, so they must never change."""
+    """Each row's hash of these columns. Models store these keys, so the hash must stay as it is."""
     (keys,) = row_keys_of_each(dataset, [columns])
     return keys
 

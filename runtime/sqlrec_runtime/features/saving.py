@@ -36,7 +36,7 @@ from sqlrec_runtime.store.upload import Upload
 
 _VOCABULARIES = "vocabularies.arrow"
 _FIRST_ID_RULE = 1  # Format 1 stored no number for its rule for equal ids.
-# How the text begins that takes a forgotten id's place in a vocabulary
+# FORGET replaces a vocabulary's id by a placeholder, whose text starts with this.
 PLACEHOLDER_START = "(forgotten "
 
 

@@ -229,7 +229,7 @@ class ModelStore:
                 chosen = aliases.begin_drop(choose)
             except UnavailableError:  # The drop may have begun, so the lease must stay.
                 raise
-            except Error:
+            except Error:  # The drop was refused, or the disk is full, so it has not begun.
                 self._end_lease(name, lease, sweeper=None)
                 raise
             sweeper = self._mark_dropped(name, chosen)

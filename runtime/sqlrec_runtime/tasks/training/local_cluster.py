@@ -82,7 +82,7 @@ def train_on_local_cluster(
         emit(events.Started("Saving"))
         _commit(results, open_store(mirrors[recipe.models.location]), recipe, base)
         recipe.keep_newest(settings.train.keep_versions)
-    # The cluster saw only a copy of such a base, which FORGET does not rewrite.
+    # The cluster read a local copy of a base in a bucket, so it could not see a FORGET there.
     if base is not None and base.is_remote and results and results[-1]["version"]:
         saved = recipe.models.open_version(recipe.name, results[-1]["version"])
         recipe.warn_of_forgotten_users(saved, base)
